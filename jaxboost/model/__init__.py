@@ -1,0 +1,1 @@
+"""A fitted model: trees as arrays, prediction, explanation and the file format."""

@@ -1,8 +1,38 @@
 """Trees as flat arrays."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+NODE_FIELDS = ("left", "right", "feature", "threshold", "missing_left", "value", "gain", "count", "weight")
+DTYPES = {
+    "round_offsets": np.int64,
+    "tree_offsets": np.int64,
+    "moves": np.bool_,
+    "left": np.int32,
+    "right": np.int32,
+    "feature": np.int32,
+    "threshold": np.float64,
+    "missing_left": np.bool_,
+    "category_offsets": np.int64,
+    "category_words": np.uint32,
+    "value": np.float64,
+    "gain": np.float64,
+    "count": np.int64,
+    "weight": np.float64,
+}
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each of several consecutive runs starts, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges ``start:start + length``, one after another."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,3 +58,103 @@ class Forest:
     gain: np.ndarray  # (N,) float64: 0 at a leaf
     count: np.ndarray  # (N,) int64: training rows, at least 1; a split has the sum of its children's
     weight: np.ndarray  # (N,) float64: their weight
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.round_offsets) - 1
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.tree_offsets) - 1
+
+    @property
+    def n_outputs(self) -> int:
+        return self.value.shape[1]
+
+    @property
+    def roots(self) -> np.ndarray:
+        return self.tree_offsets[:-1]
+
+    @property
+    def round_of_tree(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_rounds), np.diff(self.round_offsets))
+
+    @property
+    def tree_of_node(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_trees), np.diff(self.tree_offsets))
+
+    @property
+    def is_split(self) -> np.ndarray:
+        return self.left >= 0
+
+    @property
+    def is_categorical(self) -> np.ndarray:
+        return np.diff(self.category_offsets) > 0
+
+    def children(self) -> np.ndarray:
+        """(N, 2) int64: the left and right child as positions in the forest. A leaf is its own child."""
+        within = np.stack([self.left, self.right], axis=1)
+        return np.where(within >= 0, within + self.roots[self.tree_of_node, None], np.arange(len(within))[:, None])
+
+    def depths(self) -> np.ndarray:
+        """(N,) int64: the number of splits above each node."""
+        children, is_split = self.children(), self.is_split
+        depth, level = np.zeros(len(children), np.int64), self.roots
+        while (level := level[is_split[level]]).size:
+            depth[children[level]] = depth[level, None] + 1
+            level = children[level].ravel()
+        return depth
+
+    def left_codes(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every category code that goes left at one of ``nodes``: the position in ``nodes``, and the code."""
+        n_words = self.category_offsets[nodes + 1] - self.category_offsets[nodes]
+        words = self.category_words[spans(self.category_offsets[nodes], n_words)]
+        bits = np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
+        owner = np.repeat(np.arange(len(nodes)), n_words)[bits // 32]
+        return owner, bits - 32 * offsets_of(n_words)[owner]
+
+    @staticmethod
+    def empty(n_outputs: int) -> "Forest":
+        """No rounds."""
+        shapes = {name: (1,) if name.endswith("_offsets") else (0,) for name in DTYPES}
+        shapes_by_output = dict.fromkeys(["moves", "value"], (0, n_outputs))
+        return Forest(**{name: np.zeros(shape, DTYPES[name]) for name, shape in (shapes | shapes_by_output).items()})
+
+    def first(self, n_rounds: int) -> "Forest":
+        """The first ``n_rounds`` rounds."""
+        round_offsets = self.round_offsets[: n_rounds + 1]
+        return self.take(np.arange(round_offsets[-1]), round_offsets)
+
+    def take(self, trees: np.ndarray, round_offsets: np.ndarray) -> "Forest":
+        """The trees at the positions ``trees``, parted into new rounds."""
+        sizes = np.diff(self.tree_offsets)[trees]
+        nodes = spans(self.tree_offsets[trees], sizes)
+        n_words = np.diff(self.category_offsets)[nodes]
+        return Forest(
+            round_offsets=round_offsets,
+            tree_offsets=offsets_of(sizes),
+            moves=self.moves[trees],
+            category_offsets=offsets_of(n_words),
+            category_words=self.category_words[spans(self.category_offsets[nodes], n_words)],
+            **{name: getattr(self, name)[nodes] for name in NODE_FIELDS},
+        )
+
+    @staticmethod
+    def concatenate(forests: Sequence["Forest"]) -> "Forest":
+        """The rounds of at least one forest, one after another."""
+
+        def joined(name: str) -> np.ndarray:
+            parts = [getattr(forest, name) for forest in forests]
+            if name.endswith("_offsets"):
+                return offsets_of(np.concatenate([part[1:] - part[:-1] for part in parts]))
+            return np.concatenate(parts, dtype=DTYPES[name])
+
+        return Forest(**{name: joined(name) for name in DTYPES})
+
+    @staticmethod
+    def average(forests: Sequence["Forest"]) -> "Forest":
+        """The mean of the forests: round r holds the round-r trees of every forest that has one."""
+        rounds = np.concatenate([forest.round_of_tree for forest in forests])
+        sizes = np.bincount(rounds, minlength=max(forest.n_rounds for forest in forests))
+        merged = Forest.concatenate(forests).take(np.argsort(rounds, kind="stable"), offsets_of(sizes))
+        return replace(merged, value=merged.value / len(forests))

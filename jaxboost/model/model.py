@@ -1,0 +1,224 @@
+"""The fitted model."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.data.columns import read_extras, read_offset
+from jaxboost.data.dataset import Dataset
+from jaxboost.data.schema import Schema
+from jaxboost.model.code import Code, MissingLink
+from jaxboost.model.forest import Forest
+from jaxboost.model.predictor import Predictor
+from jaxboost.objectives import scoring
+from jaxboost.objectives.links import link_name, link_named
+from jaxboost.objectives.spec import Objective
+
+
+class Model:
+    """A sum of trees, as `train` and `load` return it. It does not change, and threads may share it.
+
+    Attributes:
+        forest: the trees.
+        schema: the columns that it was trained on.
+        outputs: the outputs' names, or None.
+        history: the loss and the metrics after each round, by data set and name.
+        best_iteration: the number of rounds, if early stopping chose it.
+        best_score: the validation score after that round.
+        n_jobs: the threads that predict. It may be set.
+    """
+
+    def __init__(
+        self,
+        *,
+        forest: Forest,
+        schema: Schema,
+        base: np.ndarray,
+        scalar: bool,
+        outputs: Sequence[str] | None = None,
+        objective: Objective | None = None,
+        link: Callable[..., Any] | None = None,
+        loss_kwargs: dict[str, Any] | None = None,
+        params: Any = None,
+        history: dict[str, dict[str, list[float]]] | None = None,
+        best_iteration: int | None = None,
+        best_score: float | None = None,
+        state: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.forest, self.schema, self.base, self.scalar = forest, schema, np.array(base, np.float64), scalar
+        self.outputs = None if outputs is None else tuple(outputs)
+        # JAX arrays become NumPy's, so that a forked process can read them.
+        loss_kwargs = {k: np.asarray(v) if isinstance(v, jax.Array) else v for k, v in (loss_kwargs or {}).items()}
+        self._loss_kwargs, self._params, self.state, self.n_jobs = Code(loss_kwargs), Code(params), state or {}, n_jobs
+        self.history, self.best_iteration, self.best_score = history or {}, best_iteration, best_score
+        if link is None and objective is not None:
+            link = objective.link
+        name = None if link is None else link_name(link)
+        self._objective, self._link = Code(objective), Code(link if name is None else link_named(name))
+
+    @property
+    def objective(self) -> Objective | None:
+        """The loss, or None if the model came from a file."""
+        return self._objective.value
+
+    @property
+    def link(self) -> Callable[..., Any] | None:
+        return self._link.value
+
+    @property
+    def loss_kwargs(self) -> dict[str, Any]:
+        return self._loss_kwargs.value
+
+    @property
+    def params(self) -> Any:
+        """The loss's parameters, or None. Entry r on the first axis of each leaf is in use after r rounds."""
+        return self._params.value
+
+    @property
+    def base_score(self) -> float | np.ndarray:
+        """The raw score before the first tree."""
+        return float(self.base[0]) if self.scalar else self.base.copy()
+
+    @property
+    def n_estimators(self) -> int:
+        """The number of rounds."""
+        return self.forest.n_rounds
+
+    @property
+    def loss_params(self) -> Any:
+        """The loss's learned parameters, or None."""
+        return self._params_after(self.n_estimators)
+
+    def predict(
+        self, X: Any, *, raw: bool = False, offset: Any = None, extras: Any = None, n_estimators: int | None = None
+    ) -> np.ndarray:
+        """The link of each row's raw score.
+
+        Args:
+            X: rows in any form that `train` takes. A `Dataset` brings its own offset and extras.
+            raw: return the raw scores, (n,) or (n, K).
+            offset: added to the raw scores.
+            extras: per-row columns that the link takes by name.
+            n_estimators: use only this many rounds.
+        """
+        n_rounds = self._rounds(n_estimators)
+        X, scores, extras = self._start(X, offset, extras)
+        self._predictor.add(X, scores, 0, int(self.forest.round_offsets[n_rounds]), self.n_jobs)
+        return self._finish(scores, raw, extras, n_rounds)
+
+    def staged_predict(
+        self, X: Any, *, raw: bool = False, offset: Any = None, extras: Any = None
+    ) -> Iterator[np.ndarray]:
+        """What `predict` returns after round 1, after round 2, and so on."""
+        X, scores, extras = self._start(X, offset, extras)
+        trees = self.forest.round_offsets.tolist()
+        for done in range(1, len(trees)):
+            self._predictor.add(X, scores, trees[done - 1], trees[done], self.n_jobs)
+            yield self._finish(scores.copy(), raw, extras, done)
+
+    def evaluate(self, data: Any, metrics: Any = (), *, loss: Any = None) -> dict[str, float]:
+        """The loss and the metrics on a `Dataset` or ``(X, y)``. A model from a file needs its ``loss`` again."""
+        if isinstance(data, tuple | list) and len(data) == 2:
+            data = Dataset(*data)
+        if not isinstance(data, Dataset):
+            raise TypeError(f"evaluate takes a Dataset or a pair (X, y), but got {type(data).__name__}.")
+        objective = self.objective if loss is None else self._as_objective(loss)
+        if objective is None and not metrics:
+            raise ValueError(
+                "A model file holds no code, so this model has no loss. Pass it as loss=, or give metrics."
+            )
+        link = self.link
+        if isinstance(link, MissingLink) and objective is not None:
+            link = objective.link or link
+        scores = self.predict(data, raw=True)
+        return scoring.evaluate(objective, link, scores, data.targets, metrics, self.loss_kwargs, self.loss_params)
+
+    def shift(self, delta: Any) -> "Model":
+        """A copy with ``delta``, one number or one per output, added to `base_score`."""
+        delta = np.asarray(delta, np.float64)
+        if delta.shape not in ((), self.base.shape) or not np.isfinite(delta).all():
+            raise ValueError(f"delta must be a finite number, or one per output ({len(self.base)}), but it is {delta}.")
+        shifted = copy.copy(self)
+        shifted.base = self.base + delta
+        return shifted
+
+    def apply(self, X: Any) -> np.ndarray:
+        """(n, trees) int32: the leaf that each row reaches, as the ``node`` of `trees_to_frame`."""
+        return self._predictor.leaves(self.encode(X), self.n_jobs)
+
+    def encode(self, X: Any) -> Any:
+        """``X`` as the matrix of numbers that the trees split, and that an exported model takes."""
+        return self.schema.encode(X.X if isinstance(X, Dataset) else X)
+
+    def __repr__(self) -> str:
+        forest = self.forest
+        facts = {
+            "loss": self.objective and self.objective.name,
+            "n_estimators": forest.n_rounds,
+            "n_trees": forest.n_trees if forest.n_trees != forest.n_rounds else None,
+            "n_leaves": int((~forest.is_split).sum()),
+            "n_features": self.schema.n_features,
+            "outputs": None if self.scalar else self.outputs or forest.n_outputs,
+            "best_score": self.best_score and float(f"{self.best_score:.6g}"),
+        }
+        return f"Model({', '.join(f'{name}={fact!r}' for name, fact in facts.items() if fact is not None)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.forest, self.schema.n_features)
+
+    def _as_objective(self, loss: Any) -> Objective:
+        return loss if isinstance(loss, Objective) else Objective(loss, None if self.scalar else len(self.base))
+
+    def _params_after(self, n_rounds: int) -> Any:
+        return None if self.params is None else jax.tree.map(lambda stacked: stacked[n_rounds].copy(), self.params)
+
+    def _rounds(self, n_estimators: Any) -> int:
+        most = self.forest.n_rounds
+        if n_estimators is None:
+            return most
+        if (
+            isinstance(n_estimators, bool)
+            or not isinstance(n_estimators, Integral)
+            or not 0 <= int(n_estimators) <= most
+        ):
+            raise ValueError(f"n_estimators must be a whole number from 0 to {most}, but it is {n_estimators!r}.")
+        return int(n_estimators)
+
+    def _start(self, X: Any, offset: Any, extras: Any) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
+        """The encoded rows, their (n, K) scores before the first tree, and their extras."""
+        matrix = self.encode(X)
+        n_rows = matrix.shape[0]
+        offset = None if offset is None else read_offset(offset, n_rows)
+        extras = {} if extras is None else read_extras(extras, n_rows)
+        if isinstance(X, Dataset):
+            offset, extras = X.targets.offset if offset is None else offset, X.targets.extras | extras
+        scores = np.empty((n_rows, len(self.base)))
+        scores[:] = self.base
+        if offset is not None:
+            if offset.shape[1:] not in ((), self.base.shape):
+                raise ValueError(f"offset must have shape {(n_rows,)} or {scores.shape}, but it has {offset.shape}.")
+            scores += offset if offset.ndim == 2 else offset[:, None]
+        return matrix, scores, extras
+
+    def _finish(self, scores: np.ndarray, raw: bool, extras: dict[str, np.ndarray], n_rounds: int) -> np.ndarray:
+        if self.scalar:
+            scores = scores.ravel()
+        if raw or (link := self.link) is None:
+            return scores
+        if isinstance(link, MissingLink):
+            link()
+        return scoring.apply_link(link, scores, extras, self._constants(n_rounds))
+
+    def _constants(self, n_rounds: int) -> dict[str, Any]:
+        """What a link may take by name, beside extras."""
+        return self.loss_kwargs | ({} if self.params is None else {"params": self._params_after(n_rounds)})
