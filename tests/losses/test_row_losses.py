@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -95,6 +96,8 @@ def test_logistic_focal_and_multilabel(rows, rng):
     log_p = stats.bernoulli.logpmf(y, special.expit(pred))
     assert_allclose(rows(losses.logistic, pred[:, 0], y[:, 0]), -log_p[:, 0])
     assert_allclose(rows(losses.multilabel(3), pred, y), -log_p.sum(axis=1))
+    soft = rng.random(N)
+    assert_allclose(rows(losses.logistic, pred[:, 0], soft), optax.sigmoid_binary_cross_entropy(pred[:, 0], soft))
     focal = -np.where(y, 0.25, 0.75) * (1 - np.exp(log_p)) ** 1.5 * log_p
     assert_allclose(rows(losses.focal, pred[:, 0], y[:, 0], gamma=1.5, alpha=0.25), focal[:, 0])
 
