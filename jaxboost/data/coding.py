@@ -11,9 +11,7 @@ from jaxboost.data.tables import is_sparse
 from jaxboost.threads import spread
 
 _TASK_ROWS, _TASK_FEATURES, _TASK_ENTRIES = 2**16, 32, 2**18
-_TILE = 512  # rows that are searched together
-_ONE, _SIGN = np.uint64(1), np.uint64(1 << 63)
-_ABOVE_ALL = np.uint64(2**64 - 1)
+_TILE = 256  # rows that are searched together
 
 
 def assign_bins(data: Any, n_rows: int, binning: Binning, n_threads: int) -> Bins:
@@ -40,35 +38,18 @@ def assign_bins(data: Any, n_rows: int, binning: Binning, n_threads: int) -> Bin
 
 
 @subkernel
-def _key(value: float) -> np.uint64:
-    """An integer in the order of the floats, since integers compare faster. NaN is 0, below them all."""
-    bits = np.float64(value + 0.0).view(np.int64)
-    return np.uint64(bits) ^ (np.uint64(bits >> 63) | _SIGN) if value == value else np.uint64(0)
-
-
-@subkernel
-def _plant(upper: np.ndarray, depth: int, tree: np.ndarray) -> None:
-    """Lay the bounds out as a search tree where node k has the children 2k and 2k + 1."""
-    for level in range(depth):
-        for k in range(1 << level):
-            b = ((2 * k + 1) << (depth - 1 - level)) - 1
-            tree[(1 << level) + k] = np.uint64(0) if b == 0 else _key(upper[b]) if b < len(upper) else _ABOVE_ALL
-
-
-@subkernel
-def _search(keys: np.ndarray, tree: np.ndarray, depth: int, out: np.ndarray) -> None:
-    """Descend without branches, four keys at a time, as each step waits for its own load. Overwrites the keys."""
-    for i in range(0, len(out), 4):
-        x0, x1, x2, x3 = keys[i], keys[i + 1], keys[i + 2], keys[i + 3]
-        k0 = k1 = k2 = k3 = _ONE
-        for _ in range(depth):
-            k0 += k0 + np.uint64(tree[k0] < x0)
-            k1 += k1 + np.uint64(tree[k1] < x1)
-            k2 += k2 + np.uint64(tree[k2] < x2)
-            k3 += k3 + np.uint64(tree[k3] < x3)
-        keys[i], keys[i + 1], keys[i + 2], keys[i + 3] = k0, k1, k2, k3
+def _search(values: np.ndarray, tree: np.ndarray, depth: int, nodes: np.ndarray, out: np.ndarray) -> None:
+    """Descend two levels per pass over the values, so that no step branches or waits for the one before it."""
+    a, b, c = tree[1], tree[2], tree[3]
     for i in range(len(out)):
-        out[i] = keys[i] - np.uint64(1 << depth)
+        nodes[i] = 4 + (a < values[i]) + (b < values[i]) + (c < values[i])
+    for _ in range(depth // 2 - 1):
+        for i in range(len(out)):
+            k, value = nodes[i], values[i]
+            k += k + np.uint64(tree[k] < value)
+            nodes[i] = k + k + np.uint64(tree[k] < value)
+    for i in range(len(out)):
+        out[i] = np.int64(nodes[i]) - (1 << depth) + (values[i] == values[i])
 
 
 @kernel
@@ -82,22 +63,26 @@ def _fill_dense(
     upper: np.ndarray,
     codes: np.ndarray,
 ) -> None:
-    """Write ``codes[first:last, start:stop]``."""
-    depths, size = np.empty(last - first, np.uint64), 0
-    for j in range(first, last):
-        depth = 1
-        while 1 << depth < offsets[j + 1] - offsets[j]:
-            depth += 1
-        depths[j - first], size = depth, max(size, 1 << depth)
-    trees, keys = np.empty((last - first) * size, np.uint64), np.empty(_TILE, np.uint64)
-    for j in range(first, last):
-        _plant(upper[offsets[j] : offsets[j + 1]], np.int64(depths[j - first]), trees[(j - first) * size :])
+    """Write ``codes[first:last, start:stop]``, by search trees of edges where node k has the children 2k and 2k + 1."""
+    roots, depths = np.empty(last - first + 1, np.int64), np.empty(last - first, np.int64)
+    roots[0] = 0
+    for f, j in enumerate(range(first, last)):
+        depth = 2
+        while 1 << depth < offsets[j + 1] - offsets[j] - 1:
+            depth += 2
+        depths[f], roots[f + 1] = depth, roots[f] + (1 << depth)
+    trees, values, nodes = np.empty(roots[-1], np.float64), np.empty(_TILE, np.float64), np.empty(_TILE, np.uint64)
+    for f, j in enumerate(range(first, last)):
+        for level in range(depths[f]):
+            for k in range(1 << level):
+                edge = offsets[j] + ((2 * k + 1) << (depths[f] - 1 - level))
+                trees[roots[f] + (1 << level) + k] = upper[edge] if edge < offsets[j + 1] else np.inf
     for top in range(start, stop, _TILE):
-        n = min(_TILE, stop - top)
-        for j in range(first, last):
+        n = _TILE if top + _TILE < stop else stop - top
+        for f, j in enumerate(range(first, last)):
             for i in range(n):
-                keys[i] = _key(np.float64(matrix[np.uint64(top + i), np.uint64(j)]))
-            _search(keys, trees[(j - first) * size :], np.int64(depths[j - first]), codes[j][top : top + n])
+                values[i] = matrix[np.uint64(top + i), np.uint64(j)]
+            _search(values, trees[roots[f] :], depths[f], nodes, codes[j][top : top + n])
 
 
 def _sparse_codes(matrix: Any, binning: Binning, n_threads: int) -> SparseCodes:

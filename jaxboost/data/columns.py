@@ -76,9 +76,9 @@ def read_group_weight(weights: Any, group: np.ndarray, ids: list[Level]) -> np.n
     if not isinstance(weights, Mapping) and not is_pandas(weights, "Series"):
         raise TypeError("group_weight must map group ids to weights, as in dict(zip(ids, weights)).")
     by_id = {as_level(key): weight for key, weight in weights.items()}
-    _refuse_absent = np.array([key not in by_id for key in ids], bool)[group]
-    if _refuse_absent.any():
-        row = np.argmax(_refuse_absent)
+    absent = np.array([key not in by_id for key in ids], bool)[group]
+    if absent.any():
+        row = np.argmax(absent)
         raise ValueError(f"group_weight has no weight for the group {ids[group[row]]!r} of row {row}.")
     per_group = _read_numbers([by_id.get(key, 0) for key in ids], "group_weight", len(ids))
     per_row = _one_column(per_group, "group_weight").astype(np.float64)[group]
@@ -88,11 +88,7 @@ def read_group_weight(weights: Any, group: np.ndarray, ids: list[Level]) -> np.n
 
 def _is_series(data: Any) -> bool:
     """Whether ``data`` is a pandas or Polars series or an Arrow chunked array, whose types NumPy may not keep."""
-    return (
-        is_pandas(data, "Series")
-        or (hasattr(data, "null_count") and hasattr(data, "n_chunks"))
-        or hasattr(data, "num_chunks")
-    )
+    return is_pandas(data, "Series") or hasattr(data, "n_chunks") or hasattr(data, "num_chunks")
 
 
 def _repeated(data: Any, n: int) -> Any:
@@ -104,10 +100,12 @@ def _read_numbers(data: Any, what: str, n: int, remedy: str = "Convert it to num
     if (frame := as_frame(data, what)) is not None and frame.shape[1]:
         columns = zip(column_names(frame), frame_series(frame, range(frame.shape[1])), strict=True)
         return np.stack([_read_numbers(series, f"column {name!r} of {what}", n, remedy) for name, series in columns], 1)
-    if _is_series(data) and not (len(data) and np.ndim(first := next(iter(data)))):
+    if _is_series(data) and len(data) and np.ndim(np.asarray(getattr(data, "iloc", data)[:1])[0]):  # arrays as entries
+        data = list(np.asarray(data))
+    if _is_series(data):
         array = _numbers(read_series(data, what), what, remedy)
     else:
-        array = as_array(data.toarray() if is_sparse(data) else list(data) if _is_series(data) else data, what)
+        array = as_array(data.toarray() if is_sparse(data) else data, what)
         if array.dtype.kind not in "biuf" and array.ndim:
             array = _numbers(read_series(array.ravel(), what), what, remedy).reshape(array.shape)
     _check_length(array.shape, what, n)

@@ -23,7 +23,7 @@ def find_binning(
 ) -> Binning:
     """Bins for the ``n_rows`` rows ``rows`` (None for all) of the encoded ``data`` of every process."""
     nonzeros = gather(_count_nonzeros(data, rows) if schema.n_features > WIDE else None)
-    limits = np.full(schema.n_features, max_bin) if nonzeros[0] is None else _share(sum(nonzeros), max_bin)
+    limits = np.full(schema.n_features, max_bin) if nonzeros[0] is None else _share(np.sum(nonzeros, 0), max_bin)
     limits[schema.is_categorical] = 0
     local = sketch(data, rows, n_rows, limits * (_FINER if len(nonzeros) > 1 else 1), n_threads)
     return _binning(merge(gather(local), limits), schema)

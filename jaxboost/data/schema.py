@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxboost.data.series import Column, float_type, is_pandas
 from jaxboost.data.tables import MAX_FEATURES, Table, is_sparse, locate, quote, read_table
-from jaxboost.data.values import CATEGORY, EMPTY, KINDS, NOUNS, NUMERIC, Level, as_level, classify, parse
+from jaxboost.data.values import CATEGORY, DATETIME, EMPTY, KINDS, NOUNS, NUMERIC, Level, as_level, classify, parse
 
 MAX_LEVELS = 65_534  # with a bin for missing values and one for unknown levels, a code fits in 16 bits
 _FEW_ROWS = 16  # up to here, encoding entry by entry beats the fixed cost of reading each column
@@ -85,9 +86,9 @@ class Schema:
         Columns are matched by name. Categories become their codes 0..L-1 and an unknown level L; missing values NaN;
         instants and durations microseconds.
         """
-        if type(X) is np.ndarray and self._all_numeric and X.shape[1:] == (len(self.kinds),):
-            if X.dtype in (np.float64, np.float32) and X.flags.forc:
-                return X
+        fits = type(X) is np.ndarray and self._all_numeric and X.shape[1:] == (len(self.kinds),)
+        if fits and X.dtype in (np.float64, np.float32) and X.flags.forc:
+            return X
         if (rows := self._few_rows(X)) is not None:
             return np.array([self._encode_row(row) for row in rows], np.float64)
         encoded = self.encode_lazily(read_table(X, self.names))
@@ -146,7 +147,9 @@ class Schema:
         require(isinstance(levels, list) and len(levels) == len(categorical), "each category needs a list of levels")
         for each in levels:
             require(distinct(each, str, int, float, bool), "levels must be distinct strings or numbers")
-            require(all(math.isfinite(level) for level in each if type(level) is float), "levels must be finite")
+            require(
+                all(type(level) is str or abs(level) <= sys.float_info.max for level in each), "levels must be finite"
+            )
             require(len(each) <= MAX_LEVELS, f"a feature has at most {MAX_LEVELS} levels")
         return cls(names and tuple(names), tuple(kinds), dict(zip(categorical, map(tuple, levels), strict=True)))
 
@@ -166,15 +169,19 @@ class Schema:
         return {j: {level: code for code, level in enumerate(levels)} for j, levels in self.categories.items()}
 
     @cached_property
-    def _codes_by_number(self) -> dict[int, dict[float, int]]:
-        """Readers type a column by the rows that they see, so the level "7" may come back as 7, and 7 as "7"."""
-        tables: dict[int, dict[float, int]] = {j: {} for j in self.categories}
-        for j, levels in self.categories.items():
-            for code, level in enumerate(levels):
-                number = parse(level, NUMERIC) if isinstance(level, str) else level
-                if number is not None and number == number:
-                    tables[j][number] = _AMBIGUOUS if number in tables[j] else code
-        return tables
+    def _parsed_codes(self) -> dict[tuple[int, str], dict[float, int]]:
+        return {}
+
+    def _codes_by_value(self, j: int, kind: str) -> dict[float, int]:
+        """The codes of the levels that are, or spell, values of that kind."""
+        if (j, kind) not in self._parsed_codes:
+            codes: dict[float, int] = {}
+            for code, level in enumerate(self.categories[j]):
+                value = parse(level, kind) if isinstance(level, str) else level if kind == NUMERIC else None
+                if value is not None and not math.isnan(value):
+                    codes[value] = _AMBIGUOUS if value in codes else code
+            self._parsed_codes[j, kind] = codes
+        return self._parsed_codes[j, kind]
 
     def _few_rows(self, X: Any) -> list[Any] | None:
         """The rows of a short table as Python values in feature order, where its library gives them cheaply."""
@@ -184,7 +191,7 @@ class Schema:
         if self.names is None or not hasattr(X, "shape") or not 0 < X.shape[0] <= _FEW_ROWS:
             return None
         if is_pandas(X, "DataFrame"):
-            names, rows = tuple(map(str, X.columns.tolist())), X.to_numpy(object).tolist()
+            names, rows = tuple(map(str, X.columns.tolist())), _pandas_rows(X, bool(self.categories))
         elif hasattr(X, "iter_rows"):  # Polars
             names, rows = tuple(X.columns), X.rows()
         elif hasattr(X, "to_pydict"):  # Arrow
@@ -217,7 +224,7 @@ class Schema:
         expected = self.kinds[j]
         try:
             if expected == CATEGORY:
-                return self._encode_level(j, as_level(value))
+                return self._encode_level(j, value)
             kind, plain = classify(value)
         except TypeError as error:
             raise TypeError(f"Cannot read column {self.labels[j]!r} of X: {error}.") from None
@@ -232,20 +239,30 @@ class Schema:
             f"{value!r:.60}. Convert the column to {NOUNS[expected]}, with missing values as NaN or null."
         )
 
-    def _encode_level(self, j: int, level: Level | None) -> float:
+    def _encode_level(self, j: int, value: Any) -> float:
+        """Readers type a column by the rows that they see, so the level "7" may come back as 7, and 7 as "7"."""
+        level, codes = as_level(value), self._codes[j]
         if level is None:
             return math.nan
-        codes = self._codes[j]
         if level in codes or not codes:
             return codes.get(level, 0)
-        if isinstance(level, str):  # among levels that are text, "07" is not "7"
-            number = None if isinstance(self.categories[j][0], str) else parse(level, NUMERIC)
-            return len(codes) if number is None else math.nan if number != number else codes.get(number, len(codes))
-        numbers = self._codes_by_number[j]
-        if not numbers or numbers.get(level) == _AMBIGUOUS:
+        kind, plain = classify(value)
+        if kind not in (NUMERIC, DATETIME):  # among levels that are text, "07" is not "7"
+            number = None if isinstance(self.categories[j][0], str) else parse(str(level), NUMERIC)
+            return len(codes) if number is None else math.nan if math.isnan(number) else codes.get(number, len(codes))
+        matches = self._codes_by_value(j, kind)
+        if not matches or matches.get(plain) == _AMBIGUOUS:
             raise ValueError(
-                f"Column {self.labels[j]!r} held text when the model was fitted ({quote(codes)}), but now it has the "
-                f"number {level!r}, which matches {'several' if numbers else 'none'} of those levels. "
-                "Pass the column as text, and not as codes."
+                f"Column {self.labels[j]!r} had the levels {quote(codes)} when the model was fitted, but now it holds "
+                f"{NOUNS[kind]} such as {level}, which matches {'several' if matches else 'none'} of them. "
+                "Pass the column as it was then, with its levels and not their codes."
             )
-        return numbers.get(level, len(codes))
+        return matches.get(plain, len(codes))
+
+
+def _pandas_rows(frame: Any, has_categories: bool) -> list[Any]:
+    if has_categories and len(frame) == 1:  # to_numpy would convert every level of each category
+        row = frame.iloc[0]
+        if row.dtype in (object, np.int64):  # so no integer was rounded to a float
+            return [row.tolist()]
+    return frame.to_numpy(object).tolist()

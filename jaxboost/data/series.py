@@ -43,9 +43,8 @@ def read_series(series: Any, what: str) -> Column:
     try:
         if isinstance(series, np.ndarray):
             return _from_numpy(series)
-        if is_pandas(series, "Series"):
-            if isinstance(series.dtype, np.dtype) or isinstance(series.dtype, sys.modules["pandas"].SparseDtype):
-                return _from_numpy(series.to_numpy())
+        if is_pandas(series, "Series") and isinstance(series.dtype, np.dtype | sys.modules["pandas"].SparseDtype):
+            return _from_numpy(series.to_numpy())
         return _from_narwhals(series)
     except TypeError as error:
         raise TypeError(f"Cannot read {what}: {error}. Convert it, or leave it out.") from None
@@ -64,7 +63,7 @@ def _from_objects(objects: list[Any]) -> Column:
     if types <= _PLAIN_NUMBERS:
         numbers = np.array(objects, np.float64)
         if int not in types or not (np.abs(numbers) >= EXACT_INTEGERS).any():
-            return Column(NUMERIC, numbers)
+            return Column(NUMERIC, numbers.astype(np.int64) if types == {int} else numbers)
     for value in dict(zip(map(type, objects), objects, strict=True)).values() if types != {str} else ():
         classify(value)  # refuses lists, dicts and complex numbers
     codes = {level: code for code, level in enumerate(dict.fromkeys(objects))}
@@ -76,8 +75,9 @@ def _from_narwhals(native: Any) -> Column:
 
     series = nw.from_native(native, series_only=True)
     dtype, n_missing = series.dtype, series.null_count()
-    if n_missing == len(series):
-        return Column(NUMERIC, np.full(len(series), np.nan, np.float32))
+    if n_missing == len(series):  # an empty shard of class ids must stay integers
+        whole = dtype.is_integer() and not n_missing
+        return Column(NUMERIC, np.empty(0, np.int64) if whole else np.full(n_missing, np.nan, np.float32))
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         return Column(None if dtype == nw.String else CATEGORY, *_factorize(series))
     if dtype == nw.Datetime and dtype.time_zone:  # type: ignore[attr-defined]
@@ -102,13 +102,14 @@ def _factorize(series: Any) -> tuple[np.ndarray, list[Any]]:
     if series.implementation.is_polars():
         import polars as pl
 
-        if native.dtype != pl.Enum:
-            levels = native.drop_nulls().unique()
-            native = native.cast(pl.String) if levels.dtype.is_integer() else native
-            native = native.cast(pl.Enum(levels.cast(pl.String)))
-        else:
-            levels = native.dtype.categories
-        return native.to_physical().cast(pl.Int32).fill_null(-1).to_numpy(), levels.to_list()
+        levels = coded_levels = native.unique().drop_nulls()
+        if native.dtype not in (pl.Categorical, pl.Enum):
+            enum = pl.Enum(levels.cast(pl.String))
+            native, coded_levels = (each.cast(pl.String).cast(enum) for each in (native, levels))
+        numbers = coded_levels.to_physical().to_numpy()  # with gaps, as columns share their categories
+        lookup = np.full(int(numbers.max()) + 2, -1, np.int32)
+        lookup[numbers] = np.arange(len(numbers))
+        return lookup.take(native.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()), levels.to_list()
     if series.implementation.is_pyarrow():
         native = native.dictionary_encode().combine_chunks()
         return native.indices.cast("int32").fill_null(-1).to_numpy(), native.dictionary.to_pylist()

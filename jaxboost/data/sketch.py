@@ -37,15 +37,14 @@ class _Room:
         def run(index: int) -> None:
             features, block, zeros = tasks[index]()
             block.sort(axis=1)
-            cut_sorted(block, features, zeros, self.starts, self.intervals, self.sizes, np.empty((2, block.shape[1])))
+            scratch = np.empty(block.shape[1], np.int64)
+            cut_sorted(block, features, zeros, self.starts, self.intervals, self.sizes, scratch)
 
         spread(run, len(tasks), n_threads)
 
-    def unused(self) -> np.ndarray:
-        return np.arange(self.starts[-1]) >= np.repeat(self.starts[:-1] + self.sizes[0], np.diff(self.starts))
-
     def sketch(self) -> Sketch:
-        return Sketch(self.sizes[0], self.intervals[:, ~self.unused()])
+        used = np.arange(self.starts[-1]) < np.repeat(self.starts[:-1] + self.sizes[0], np.diff(self.starts))
+        return Sketch(self.sizes[0], self.intervals.compress(used, axis=1))
 
 
 def sketch(data: Any, rows: np.ndarray | None, n_rows: int, limits: np.ndarray, n_threads: int) -> Sketch:
@@ -84,9 +83,9 @@ def merge(sketches: list[Sketch], limits: np.ndarray) -> Sketch:
     is_first = np.ones(len(order), bool)
     is_first[1:] = (feature[1:] != feature[:-1]) | (high[1:] != high[:-1])
     firsts = np.flatnonzero(is_first)
-    merged = np.stack([np.minimum.reduceat(low, firsts), high[firsts], np.add.reduceat(count, firsts)])
-    room = _Room(limits)
-    cut_merged(merged, np.searchsorted(feature[firsts], np.arange(d + 1)), room.starts, room.intervals, room.sizes)
+    low, high, count = np.minimum.reduceat(low, firsts), high[firsts], np.add.reduceat(count, firsts).astype(np.int64)
+    bounds, room = np.searchsorted(feature[firsts], np.arange(d + 1)), _Room(limits)
+    cut_merged(low, high, count, bounds, room.starts, room.intervals, room.sizes)
     return room.sketch()
 
 
@@ -104,7 +103,7 @@ def _transpose(matrix: np.ndarray, rows: np.ndarray, features: np.ndarray, block
     for start in range(0, n, 64):
         for k in range(len(features)):
             j, out = np.uint64(features[k]), block[k]
-            for i in range(np.uint64(start), np.uint64(min(start + 64, n))):
+            for i in range(np.uint64(start), np.uint64(start + 64 if start + 64 < n else n)):
                 out[i] = matrix[np.uint64(rows[i]) if len(rows) else i, j]
 
 

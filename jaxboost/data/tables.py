@@ -87,7 +87,7 @@ def as_array(data: Any, what: str) -> np.ndarray:
         if not np.ma.is_masked(data):
             return np.asarray(data.data)
         if data.dtype.kind in "biuf":
-            return np.asarray(data.astype(float_type(data.dtype)).filled(np.nan))
+            return np.asarray(np.ma.filled(data.astype(float_type(data.dtype)), np.nan))
         return np.where(np.ma.getmaskarray(data), np.array(None), np.asarray(data.data).astype(object))
     try:
         array = np.asarray(data)

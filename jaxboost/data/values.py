@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections.abc import Hashable
 from decimal import Decimal
 from numbers import Integral, Real
@@ -17,6 +18,7 @@ Level = str | int | float | bool
 _EPOCH = dt.datetime(1970, 1, 1)
 _MICROSECOND = dt.timedelta(microseconds=1)
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")  # by name, so as not to import pandas
+_INTEGER = re.compile(r"[+-]?\d{1,40}")
 _WORDS = {"true": True, "false": False}
 
 
@@ -49,8 +51,8 @@ def classify(value: Any) -> tuple[str, Any]:
         return DURATION, value // _MICROSECOND
     if isinstance(value, dt.time):
         return DURATION, classify(dt.datetime.combine(_EPOCH, value, None))[1]
-    if hasattr(value, "to_timestamp") and isinstance(value, Hashable):  # a pandas period stands for its start
-        return classify(value.to_timestamp())
+    if type(value).__name__ == "Period":  # of pandas
+        return classify(value.start_time)
     if isinstance(value, bytes):
         return CATEGORY, value.decode(errors="backslashreplace")
     if isinstance(value, complex | np.complexfloating) or not isinstance(value, Hashable):
@@ -88,7 +90,7 @@ def parse(text: str, kind: str) -> float | None:
         if kind == DATETIME:
             return classify(dt.datetime.fromisoformat(text))[1]
         if kind == NUMERIC and "_" not in text:  # Python alone reads 1_2 as twelve
-            return int(text) if text.isdecimal() else float(_WORDS.get(text.lower(), text))
+            return int(text) if _INTEGER.fullmatch(text) else float(_WORDS.get(text.lower(), text))
     except ValueError:
         pass
     return None
