@@ -1,0 +1,1 @@
+"""Bins and derivatives in, one tree out. Learners know no loss."""

@@ -28,6 +28,8 @@ class TreeSpec:
     split_noise: float = 0.0
     # Each numeric feature offers a node this many random thresholds, or all of them if 0.
     random_thresholds: int = 0
+    # Of the thresholds that part a node's rows alike, take the middle one. False takes the one that XGBoost takes.
+    center_thresholds: bool = True
 
 
 class Derivatives(NamedTuple):

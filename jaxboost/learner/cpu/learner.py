@@ -1,0 +1,205 @@
+"""The compiled learner as Python sees it: set up the state once, then one kernel call a tree."""
+
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxboost.data.bins import Bins
+from jaxboost.learner.cpu import categories, growth, rows, sampling, scan, search
+from jaxboost.learner.cpu.accumulate import cell_width
+from jaxboost.learner.cpu.histogram import build_kernel
+from jaxboost.learner.cpu.jobs import run_team
+from jaxboost.learner.cpu.native import address_of
+from jaxboost.learner.cpu.panels import lay_out
+from jaxboost.learner.cpu.quantise import headroom, quantise_kernel
+from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State
+from jaxboost.learner.cpu.vectors import BLOCK
+from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
+
+MAX_ROWS = 2**30  # every row adds at least 1 to an int32
+POOL_BYTES = 64 * 2**20  # for histograms, unless MIN_SLOTS of them need more, up to MAX_POOL_BYTES
+MAX_POOL_BYTES = 2**30
+MIN_SLOTS, MAX_SLOTS = 16, 512
+FIRST_CAPACITY = 1023  # nodes; a tree that needs more is grown again with more room
+MIN_CYCLES_PER_THREAD = 400_000  # per tree: less work than this does not pay for waking a thread
+
+
+class CpuLearner:
+    """A `Learner` on Numba kernels. Its trees do not depend on ``n_threads``.
+
+    Args:
+        bins: the training rows.
+        weight: their weights, or None for 1 each.
+        spec: the settings of all its trees.
+        n_threads: the most threads that it may use.
+        total: sums an array over the processes of a distributed fit, which then all grow the same trees.
+    """
+
+    def __init__(
+        self,
+        bins: Bins,
+        weight: np.ndarray | None,
+        spec: TreeSpec,
+        n_threads: int,
+        total: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        n_rows = bins.n_rows if total is None else int(total(np.array([bins.n_rows], np.int64))[0])
+        if n_rows > MAX_ROWS:
+            raise ValueError(
+                f"A tree can be grown on at most {MAX_ROWS:,} rows, but there are {n_rows:,}. Sample them."
+            )
+        if weight is not None and np.shape(weight) != (bins.n_rows,):
+            raise ValueError(f"weight must have shape ({bins.n_rows},), but it has {np.shape(weight)}.")
+        self._total, self._n_threads = total, n_threads
+        self._routers: weakref.WeakKeyDictionary[Bins, tuple[State, list[Scratch]]] = weakref.WeakKeyDictionary()
+        self._state = s = rows.table_state(bins, n_threads)
+        s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=total is not None)
+        s.headroom = headroom(n_rows)
+        _set_spec(s, spec, n_rows)
+        n_cells = lay_out(s, bins)
+        _link_kernels(s)
+        _allocate(s)
+        _allocate_nodes(s, min(2 * s.max_leaves - 1, FIRST_CAPACITY))
+        cycles = s.n_rows * (s.row_cost + 4) * 3 + min(s.max_leaves, 64) * s.histogram_size
+        s.n_threads = min(n_threads, max(cycles // MIN_CYCLES_PER_THREAD, 1))
+        self._scratch = [_new_scratch(s, n_cells) for _ in range(s.n_threads)]
+
+    def grow(self, derivatives: Derivatives) -> tuple[Tree, np.ndarray]:
+        """One tree, and the node id of every row's leaf, valid until the next call."""
+        s = self._state
+        _set_derivatives(s, derivatives)
+        s.stage = START
+        while s.stage != DONE:
+            run_team(growth.advance, s, self._scratch)
+            if s.stage == OUT_OF_NODES:
+                _allocate_nodes(s, min(2 * s.max_leaves - 1, 8 * s.capacity + 7))
+                s.stage = START
+            elif self._total is not None:
+                _sum_over_processes(s, self._total)
+        s.update(grad=None, hess=None, in_sample=None)
+        m = s.n_nodes
+        tree = Tree(
+            left=s.left[:m].copy(),
+            right=s.right[:m].copy(),
+            feature=s.feature[:m].copy(),
+            threshold=s.threshold[:m].copy(),
+            missing_left=s.missing_left[:m].astype(bool),
+            categories=s.categories[: m * s.n_words].reshape(m, s.n_words).copy(),
+            gain=s.gain[:m].copy(),
+            count=s.count[:m].copy(),
+            weight=s.weight[:m].copy(),
+            bounds=s.bounds[: m * 2 * s.n_outputs].reshape(m, 2, -1).copy() if s.is_monotone else None,
+        )
+        return tree, s.leaf
+
+    def route(self, tree: Tree, bins: Bins) -> np.ndarray:
+        """The node id of each row's leaf, for other rows with the same binning."""
+        if bins not in self._routers:
+            s = rows.table_state(bins, min(self._n_threads, max(16 * bins.n_rows // MIN_CYCLES_PER_THREAD, 1)))
+            self._routers[bins] = s, [Scratch(column=np.empty(s.shard_rows, np.uint16)) for _ in range(s.n_threads)]
+        s, scratch = self._routers[bins]
+        m, segments = len(tree.left), np.zeros((2, s.n_shards * len(tree.left)), np.int32)
+        s.update(n_nodes=m, capacity=m, segment_start=segments[0], segment_size=segments[1])
+        s.update(left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
+        s.update(missing_left=tree.missing_left, categories=tree.categories, n_words=tree.categories.shape[1])
+        s.leaf = np.empty(s.n_rows, np.int32)
+        run_team(rows.route, s, scratch)
+        return s.leaf
+
+
+def _set_spec(s: State, spec: TreeSpec, n_rows: int) -> None:
+    k, d = spec.n_outputs, s.n_features
+    n_hessians = k * (k + 1) // 2 if spec.full_hessian else k
+    n_lanes = n_hessians + k + (spec.min_samples_leaf > 1)
+    s.update(n_outputs=k, n_hessians=n_hessians, n_lanes=n_lanes, width=cell_width(n_lanes))
+    max_leaves = min(2 ** min(spec.max_depth, 31), spec.max_leaves or MAX_ROWS, max(n_rows, 1))
+    s.update(max_depth=spec.max_depth, max_leaves=max_leaves, best_first=spec.max_leaves is not None)
+    s.update(min_samples_leaf=max(spec.min_samples_leaf, 1), split_noise=spec.split_noise)
+    s.update(colsample_bytree=spec.colsample_bytree, colsample_bynode=spec.colsample_bynode)
+    s.update(random_thresholds=spec.random_thresholds, center_thresholds=spec.center_thresholds)
+    s.usable = np.ones(d, bool) if spec.features is None else spec.features
+    s.monotone = np.zeros(d, np.int8) if spec.monotone is None else spec.monotone
+    s.is_monotone = spec.monotone is not None
+    if spec.interactions is not None:
+        s.update(interactions=spec.interactions, n_sets=len(spec.interactions))
+        s.usable = s.usable & spec.interactions.any(axis=0)
+    # A word more than the levels need if they fill theirs, so that the code of an unknown level has a bit too.
+    s.n_words = int(((np.diff(s.bin_offsets) - 2) // 32 + 1).max(initial=0, where=s.is_categorical > 0))
+
+
+def _link_kernels(s: State) -> None:
+    """Compile, or load from the cache, the kernels that this fit needs and no others."""
+    is_general = s.is_monotone or s.n_hessians > s.n_outputs
+    kernels = {
+        "start_tree": growth.start_tree,
+        "split_batch": growth.split_batch,
+        "count_rows": growth.count_rows,
+        "finish_tree": growth.finish_tree,
+        "quantise": quantise_kernel(s.n_outputs, s.n_hessians, s.n_lanes, s.width),
+        "build_piece": build_kernel(s.width),
+        "search_panel": search.search_panel,
+        "search_builds": search.search_builds,
+        "scan": scan.scan_general if is_general else scan.scan_plain,
+        "score_node": scan.score_general if is_general else scan.score_plain,
+        "partition_batch": rows.partition_batch,
+        "label_shard": rows.label_shard,
+        "search_categories": s.n_words and categories.search_categories,
+        "draw_thresholds": s.random_thresholds and search.draw_thresholds,
+        "choose_features": (s.n_sets or s.colsample_bynode < 1) and sampling.choose_features,
+    }
+    s.update(**{name: address_of(compiled) for name, compiled in kernels.items() if compiled})
+
+
+def _allocate(s: State) -> None:
+    size = 4 * max(s.histogram_size, 1)
+    slots = min(max(POOL_BYTES // size, min(MIN_SLOTS, MAX_POOL_BYTES // size), 2), MAX_SLOTS, s.max_leaves + 1)
+    s.update(n_slots=slots, max_batch=1 if s.best_first else slots // 2)
+    s.allocate(histograms=slots * s.histogram_size, slot_owner=slots, slot_features=slots * s.n_features)
+    s.allocate(panel_locks=slots * s.n_panels, pieces_done=slots * s.n_panels, tree_features=s.n_features)
+    s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, values=s.n_rows * s.width, leaf=s.n_rows)
+    s.allocate(sizes=s.n_lanes, unit=s.n_lanes, per_unit=s.n_lanes, reg_lambda=s.n_outputs, reg_alpha=s.n_outputs)
+
+
+def _allocate_nodes(s: State, capacity: int) -> None:
+    per_node = "left right feature threshold missing_left gain count weight parent depth may_swap score merit"
+    per_node += " node_locks priority slot sibling n_pieces may_split is_parted queue"
+    sizes = dict.fromkeys(per_node.split(), 1) | dict.fromkeys(["sums", "left_sums"], s.n_lanes)
+    sizes |= dict.fromkeys(["segment_start", "segment_size", "segment_weight"], s.n_shards)
+    sizes |= dict.fromkeys(["categories", "other_categories"], s.n_words)
+    sizes |= {"bounds": 2 * s.n_outputs * s.is_monotone, "open_sets": s.n_sets}
+    s.capacity = capacity
+    s.allocate(**{name: capacity * size for name, size in sizes.items()})
+
+
+def _new_scratch(s: State, n_cells: int) -> Scratch:
+    w, longest = Scratch(), int(s.plane.max(initial=0)) + BLOCK
+    w.allocate(cells=n_cells * s.width, column=s.shard_rows, added=s.n_lanes, scores=longest, order=3 * longest)
+    w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
+    w.allocate(vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
+    return w
+
+
+def _set_derivatives(s: State, d: Derivatives) -> None:
+    s.update(grad=d.grad, hess=d.hess, in_sample=d.in_sample, is_sampled=d.in_sample is not None, seed=d.seed)
+    n, n_hessians, k = s.n_rows, s.n_hessians, s.n_outputs
+    if s.grad.shape != (n, k) or s.hess.shape != (n, n_hessians) or (s.is_sampled and s.in_sample.shape != (n,)):
+        raise ValueError(f"grad, hess and in_sample must have the shapes ({n}, {k}), ({n}, {n_hessians}) and ({n},).")
+    s.sizes[:n_hessians], s.sizes[n_hessians : n_hessians + k] = d.hess_size, d.grad_size
+    s.reg_lambda[:], s.reg_alpha[:] = d.reg_lambda, d.reg_alpha
+    s.update(gamma=d.gamma, min_child_weight=d.min_child_weight, row_hess=d.row_hess, noise_gain=d.noise_gain)
+
+
+def _sum_over_processes(s: State, total: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Replace what the last stage summed over this process's rows by the sum over all rows, in one call."""
+    if s.stage == SEARCH:
+        histograms = s.histograms.reshape(s.n_slots, s.histogram_size)
+        parts = [histograms[slot] for slot in s.slot[s.builds[: s.n_builds]]]
+        parts += [s.sums[: s.n_lanes]] if s.n_nodes == 1 else []
+    elif s.stage == FINISH:
+        parts = [s.count[: s.n_nodes], s.weight[: s.n_nodes]]
+    else:
+        return
+    summed = total(np.concatenate(parts, dtype=np.int32 if s.stage == SEARCH else np.float64, casting="unsafe"))
+    for part, end in zip(parts, np.cumsum([len(part) for part in parts]), strict=True):
+        part[:] = summed[end - len(part) : end]

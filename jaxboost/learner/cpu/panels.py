@@ -1,0 +1,149 @@
+"""Lay a table out for summing: panels of row-major codes whose histogram fits the L1 cache."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxboost.compiling import kernel
+from jaxboost.data.bins import Bins, SparseCodes
+from jaxboost.learner.cpu.accumulate import COLUMN_STRIDE, dense_kernel, max_columns, sparse_kernel
+from jaxboost.learner.cpu.native import address_of
+from jaxboost.learner.cpu.state import State
+from jaxboost.learner.cpu.vectors import BLOCK
+from jaxboost.threads import spread
+
+PANEL_BYTES = 32 * 1024
+SPARSE_PANEL_BYTES = 4 * 2**20
+MIN_COLUMNS = 4  # fewer would spend more on fetching the rows than the cache saves
+PACKED_BYTES = 16 * 1024  # the most that the cells of one packed column may take
+ROWS_PER_JOINT_VALUE = 64  # with fewer rows, unpacking would cost more than packing saves
+MAX_PACKED_BINS = 64
+COPY_ROWS = 2**16
+
+
+@dataclass
+class Column:
+    """The codes of one feature, or of the joint values that several features with few bins take."""
+
+    codes: np.ndarray
+    features: list[int]
+    n_cells: int
+    bins: np.ndarray | None = None  # packed: (n_cells, features), what each joint value stands for
+
+
+@kernel(_nrt=False)
+def _join(first: np.ndarray, second: np.ndarray, joint: np.ndarray, code_of: np.ndarray, limit: int) -> int:
+    """Number the pairs of two columns as they first occur. Gives their number, or stops with 0 past the limit."""
+    count = 0
+    for row in range(len(first)):
+        pair = np.uint64(first[row]) * np.uint64(MAX_PACKED_BINS) + np.uint64(second[row])
+        if code_of[pair] < 0:
+            if count == limit:
+                return 0
+            code_of[pair] = count
+            count += 1
+        joint[row] = code_of[pair]
+    return count
+
+
+def _joined(column: Column, other: Column, limit: int) -> Column | None:
+    codes, code_of = np.empty_like(column.codes), np.full(256 * MAX_PACKED_BINS, -1, np.int16)
+    if not (count := _join(column.codes, other.codes, codes, code_of, limit)):
+        return None
+    pairs = np.flatnonzero(code_of >= 0)
+    first, second = np.divmod(pairs[np.argsort(code_of[pairs])], MAX_PACKED_BINS)
+    bins = np.column_stack([first if column.bins is None else column.bins[first], second])
+    return Column(codes, column.features + other.features, count, bins)
+
+
+def _pack(columns: list[Column], limit: int) -> list[Column]:
+    """Join columns, fewest bins first, while they take at most ``limit`` joint values."""
+    packed: list[Column] = []
+    few = [column for column in columns if column.n_cells <= min(limit // 2, MAX_PACKED_BINS)]
+    for column in sorted(few, key=lambda column: column.n_cells):
+        if packed and (joined := _joined(packed[-1], column, limit)):
+            packed[-1] = joined
+        else:
+            packed.append(column)
+    return packed + [column for column in columns if column.n_cells > min(limit // 2, MAX_PACKED_BINS)]
+
+
+def _divide(columns: list[Column], width: int) -> list[list[Column]]:
+    """The fewest panels that fit the cache, about equal in columns."""
+    size = 4 * width * sum(min(column.n_cells, 256) for column in columns)
+    n_panels = max(-(-len(columns) // max_columns(width)), min(-(-size // PANEL_BYTES), len(columns) // MIN_COLUMNS))
+    panels: list[list[Column]] = []
+    for first in range(n_panels):
+        panels.append([])
+        for column in columns[first::n_panels]:
+            if sum(other.n_cells for other in panels[-1]) + column.n_cells > 2**16:  # what a wide code can address
+                panels.append([])
+            panels[-1].append(column)
+    return panels
+
+
+@kernel(_nrt=False)
+def _interleave(column: np.ndarray, panel: np.ndarray, position: int, offset: int) -> None:
+    for row in range(len(column)):
+        panel[row, np.uint64(position)] = column[row] + offset
+
+
+def _lay_out_dense(s: State, codes: np.ndarray, n_bins: list[int]) -> tuple[list[list[int]], int]:
+    n, is_narrow = s.n_rows, codes.dtype == np.uint8
+    limit = min(256, PACKED_BYTES // (4 * s.width), n // ROWS_PER_JOINT_VALUE)
+    panels = _divide(_pack([Column(codes[j], [j], n_bins[j]) for j in np.flatnonzero(s.usable)], limit), s.width)
+    starts = n * np.cumsum([0] + [len(panel) for panel in panels])
+    panel_codes, first_cell = np.empty(starts[-1], codes.dtype), np.zeros(s.n_features, np.int64)
+    sources, targets, unpack_offsets, offsets, n_cells = [np.zeros(0, int)], [np.zeros(0, int)], [0], [], 0
+    for panel in panels:
+        places = np.cumsum([0] + [COLUMN_STRIDE if is_narrow else column.n_cells for column in panel]).tolist()
+        end = places.pop()
+        for column, place in zip(panel, places, strict=True):
+            first_cell[column.features[0]] = place
+            if column.bins is not None:
+                for feature in column.features:
+                    first_cell[feature], end = end, end + n_bins[feature]
+                sources.append(np.repeat(place + np.arange(column.n_cells), len(column.features)))
+                targets.append((first_cell[column.features] + column.bins).ravel())
+        unpack_offsets.append(sum(map(len, sources)))
+        offsets.append([0] * len(panel) if is_narrow else places)
+        n_cells = max(n_cells, end)
+
+    def copy(task: int) -> None:
+        p, rows = task % len(panels), slice(task // len(panels) * COPY_ROWS, (task // len(panels) + 1) * COPY_ROWS)
+        target = panel_codes[starts[p] : starts[p + 1]].reshape(n, -1)[rows]
+        for position, column in enumerate(panels[p]):
+            _interleave(column.codes[rows], target, position, offsets[p][position])
+
+    spread(copy, len(panels) * -(-n // COPY_ROWS), s.n_threads if n > COPY_ROWS else 1)
+    s.update(panel_codes=panel_codes.view(np.uint8), panel_start=starts * codes.itemsize, first_cell=first_cell)
+    s.update(unpack_offsets=unpack_offsets, unpack_from=np.concatenate(sources), unpack_to=np.concatenate(targets))
+    s.update(panel_columns=list(map(len, panels)), row_cost=sum(map(len, panels)) * -(-s.width // 8))
+    s.accumulate = address_of(dense_kernel(s.width, 8 * codes.itemsize))
+    return [[feature for column in panel for feature in column.features] for panel in panels], n_cells
+
+
+def _lay_out_sparse(s: State) -> tuple[list[list[int]], int]:
+    """Ranges of features with about equal numbers of bins. The table itself is read as it is."""
+    offsets = s.bin_offsets
+    n_panels = max(s.n_threads, -(-4 * s.width * int(offsets[-1]) // SPARSE_PANEL_BYTES))
+    cuts = np.unique(np.searchsorted(offsets, np.linspace(0, offsets[-1], n_panels + 1)))
+    s.update(panel_columns=np.diff(cuts), first_cell=offsets[:-1] - np.repeat(offsets[cuts[:-1]], np.diff(cuts)))
+    s.update(row_cost=4 * len(s.entries) // max(s.n_rows, 1) + 1, accumulate=address_of(sparse_kernel(s.width)))
+    return [panel.tolist() for panel in np.split(np.arange(s.n_features), cuts[1:-1])], np.diff(offsets[cuts]).max()
+
+
+def lay_out(s: State, bins: Bins) -> int:
+    """Set the state's panels and the shape of its histograms. Gives the number of cells that a thread needs."""
+    n_bins = bins.binning.n_bins
+    if isinstance(bins.codes, SparseCodes):
+        panels, n_cells = _lay_out_sparse(s)
+    else:
+        panels, n_cells = _lay_out_dense(s, np.ascontiguousarray(bins.codes), n_bins.tolist())
+    s.update(n_panels=len(panels), panel_offsets=np.cumsum([0] + list(map(len, panels))))
+    s.panel_features = [feature for panel in panels for feature in panel]
+    # In feature order, not panel order: processes pack their own rows differently, and must still sum alike.
+    plane = -(-(n_bins - 1) // BLOCK) * BLOCK
+    ends = np.cumsum(np.concatenate([[0], plane * s.usable * s.n_lanes]))
+    s.update(plane=plane, first_plane=ends, histogram_size=ends[-1])
+    return n_cells + BLOCK

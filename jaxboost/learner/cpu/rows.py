@@ -1,0 +1,145 @@
+"""Move rows down a tree. Growth and `route` do it in the same way: by splitting lists of rows, shard by shard."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxboost.data.bins import Bins, SparseCodes
+from jaxboost.learner.cpu.jobs import N_SIGNALS, SCHED_YIELD, becomes_leader, dismiss, run_job
+from jaxboost.learner.cpu.native import U32, address_of, as_integers, call, callee, helper
+from jaxboost.learner.cpu.state import LEFT, Scratch, State
+
+MAX_SHARD_ROWS = 2**16
+ROWS_AHEAD = 24  # how far a loop over a segment may look past its end, to prefetch
+
+
+def table_state(bins: Bins, n_threads: int) -> State:
+    """A state that can move the rows of ``bins``, once it has a tree and segments."""
+    n, binning, codes = bins.n_rows, bins.binning, bins.codes
+    # Shards must not depend on the threads, since they fix the order in which weights are summed.
+    n_shards = 1 if n < 8192 else 4 * -(-n // (4 * MAX_SHARD_ROWS)) if n >= 32768 else 2
+    s = State(n_rows=n, n_shards=n_shards, shard_rows=-(-n // n_shards), n_threads=n_threads, sched_yield=SCHED_YIELD)
+    s.update(n_features=binning.n_features, bin_offsets=binning.offsets, zero_bin=binning.zero_bin)
+    s.update(is_categorical=binning.is_categorical, route_shard=address_of(route_shard))
+    s.allocate(rows=2 * n_shards * s.shard_rows + ROWS_AHEAD, signals=N_SIGNALS)
+    if isinstance(codes, SparseCodes):
+        s.update(indptr=codes.indptr, entries=codes.cells, partition=address_of(_partition_kernel(16, True)))
+    else:
+        partition = _partition_kernel(8 * codes.itemsize, False)
+        s.update(codes=np.ascontiguousarray(codes).view(np.uint8), partition=address_of(partition))
+    return s
+
+
+@helper
+def select_rows(s: State, shard: int, by_mask: int, wanted: int) -> None:
+    """Give the root all the rows of a shard, or ``by_mask`` those whose ``in_sample`` is ``wanted``."""
+    first = shard * s.shard_rows
+    rows, mask, size = s.rows + 2 * first, s.in_sample + first, min(s.shard_rows, s.n_rows - first)
+    if by_mask:
+        n, size = size, 0
+        for row in range(n):
+            rows[size] = row
+            size += mask[row] == wanted
+    else:
+        for row in range(size):
+            rows[row] = row
+    s.segment_start[shard * s.capacity], s.segment_size[shard * s.capacity] = 0, size
+
+
+@helper
+def first_entry(entries: U32, start: int, end: int, cell: int) -> int:
+    """The position of the first of the ascending ``entries[start:end]`` that is at least ``cell``."""
+    size = end - start
+    while size > 1:
+        half = size >> 1
+        start += half * (entries[start + half - 1] < cell)
+        size -= half
+    return start + (size > 0 and entries[start] < cell)
+
+
+@functools.cache
+def _partition_kernel(bits: int, sparse: bool) -> Any:
+    def partition(s: State, w: Scratch, node: int, shard: int) -> None:
+        """Split a segment: the left child's rows fill its place in the other list forwards, the right's backwards."""
+        starts, sizes = s.segment_start + shard * s.capacity, s.segment_size + shard * s.capacity
+        first, start, size, feature = shard * s.shard_rows, starts[node], sizes[node], s.feature[node]
+        moved = start + s.shard_rows if start < s.shard_rows else start - s.shard_rows
+        source, target = s.rows + (2 * first + start), s.rows + (2 * first + moved)
+        if sparse:
+            column, low, high = w.column, s.bin_offsets[feature], s.bin_offsets[feature + 1]
+            for i in range(size):
+                end = s.indptr[first + source[i] + 1]
+                at = first_entry(s.entries, s.indptr[first + source[i]], end, low)
+                column[source[i]] = s.entries[at] - low if at < end and s.entries[at] < high else s.zero_bin[feature]
+        else:
+            column = as_integers(s.codes, bits) + (feature * s.n_rows + first)
+        n_left, back, missing_left = 0, size - 1, int(s.missing_left[node] == LEFT)
+        if s.is_categorical[feature]:
+            words = s.categories + node * s.n_words
+            for i in range(size):
+                row = source[i]
+                code = max(column[row] - 1, 0)
+                in_set = words[code >> 5] >> (code & 31) & 1
+                target[n_left] = target[back + n_left - i] = row
+                n_left += in_set if column[row] else missing_left
+        else:
+            lowest, span = 1 - missing_left, np.uint64(s.threshold[node] + missing_left)
+            for i in range(size):
+                row = source[i]
+                goes_left = np.uint64(column[row] - lowest) < span
+                target[n_left] = target[back + n_left - i] = row
+                n_left += goes_left
+        left, right = s.left[node], s.right[node]
+        starts[left], sizes[left], starts[right], sizes[right] = moved, n_left, moved + n_left, size - n_left
+
+    return callee(partition, bits, sparse)
+
+
+@callee
+def partition_batch(s: State, w: Scratch, task: int) -> None:
+    """Split one shard's segments for one chunk of the batch."""
+    shard, chunk = task // s.batch_chunks, task % s.batch_chunks
+    for i in range(s.batch_size * chunk // s.batch_chunks, s.batch_size * (chunk + 1) // s.batch_chunks):
+        call(s.partition, s, w, s.batch[i], shard)
+
+
+@helper
+def _descend(s: State, w: Scratch, shard: int, is_growing: int) -> None:
+    """Make the splits that remain, and write each row's leaf."""
+    first = shard * s.shard_rows
+    leaf, row_weight = s.leaf + first, s.row_weight + first
+    for node in range(s.n_nodes):
+        if s.left[node] >= 0:
+            if not (is_growing and s.is_parted[node]):
+                call(s.partition, s, w, node, shard)
+            continue
+        segment = shard * s.capacity + node
+        rows, size = s.rows + (2 * first + s.segment_start[segment]), s.segment_size[segment]
+        for i in range(size):
+            leaf[rows[i]] = node
+        if is_growing and s.is_weighted:
+            weight = 0.0
+            for i in range(size):
+                weight += row_weight[rows[i]]
+            s.segment_weight[segment] = weight
+
+
+@callee
+def label_shard(s: State, w: Scratch, shard: int) -> None:
+    """Finish the rows that the tree was grown on."""
+    _descend(s, w, shard, 1)
+
+
+@callee
+def route_shard(s: State, w: Scratch, shard: int) -> None:
+    """Send the other rows down the finished tree."""
+    select_rows(s, shard, s.is_sampled, 0)
+    _descend(s, w, shard, 0)
+
+
+@callee
+def route(s: State, w: Scratch) -> None:
+    if becomes_leader(s, w):
+        run_job(s, w, s.route_shard, s.n_shards, 16 * s.n_rows)
+        dismiss(s)

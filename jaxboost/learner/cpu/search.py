@@ -1,0 +1,108 @@
+"""Find a node's best split. Threads search different panels, and the best offer wins whatever their order."""
+
+from jaxboost.learner.cpu.jobs import lock
+from jaxboost.learner.cpu.native import I32, atomic_write, call, call_for_float, callee, helper
+from jaxboost.learner.cpu.sampling import THRESHOLDS, mix, split_noise, uniform
+from jaxboost.learner.cpu.state import UNSEEN, Scratch, State
+from jaxboost.learner.cpu.vectors import BLOCK
+from jaxboost.learner.gain import GAIN_TOLERANCE
+
+
+@helper
+def offer(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int, bonus: float) -> int:
+    """Scan candidates. If one is the node's best so far, record it and give its position; else give -1.
+
+    After a success the caller holds the node's lock, so that it can say which rows the candidate sends left.
+    """
+    score = call_for_float(s.scan, s, w, node, feature, planes, n)
+    gain = score - s.score[node]
+    merit = gain + bonus
+    if not (merit >= s.merit[node] and gain > s.gamma and gain > GAIN_TOLERANCE * abs(s.score[node]) and score > 0):
+        return -1
+    best = 0
+    while w.scores[best] != score:
+        best += 1
+    lock(s, s.node_locks + node)
+    if merit < s.merit[node] or (merit == s.merit[node] and feature >= s.feature[node]):
+        atomic_write(s.node_locks + node, 0)
+        return -1
+    s.merit[node], s.gain[node], s.feature[node] = merit, gain, feature
+    for lane in range(s.n_lanes):
+        s.left_sums[node * s.n_lanes + lane] = planes[lane * n + best] + w.added[lane]
+    return best
+
+
+@helper
+def _threshold(s: State, hessians: I32, n_values: int, position: int, missing_left: int) -> int:
+    """Choose among the thresholds that part the node's rows as the running sum at ``position`` does."""
+    first = last = position
+    while first > 0 and hessians[first - 1] == hessians[position]:
+        first -= 1
+    while last + 1 < n_values and hessians[last + 1] == hessians[position]:
+        last += 1
+    if not s.center_thresholds:
+        return 1 + (last if missing_left else first)
+    return n_values if last + 1 == n_values else 1 + (first + last) // 2
+
+
+@callee
+def draw_thresholds(s: State, w: Scratch, node: int, feature: int, planes: I32) -> None:
+    """Fill the candidates with thresholds drawn from the range of the node's values."""
+    plane, n = s.plane[feature], -(-s.random_thresholds // BLOCK) * BLOCK
+    low = high = 0
+    for i in range(plane):
+        low += planes[i] == 0
+        high += planes[i] < planes[plane - 1]
+    high += planes[plane - 1] < s.sums[node * s.n_lanes]  # all values against the missing ones
+    stream = mix(mix(s.seed, 4 * node + THRESHOLDS), feature)
+    for i in range(n):
+        draw = uniform(stream, min(i, s.random_thresholds - 1))
+        w.order[i] = position = min(low + int(draw * max(high - low, 0)), plane - 1)
+        for lane in range(s.n_lanes):
+            w.candidates[lane * n + i] = planes[lane * plane + position]
+
+
+@helper
+def _search_numeric(s: State, w: Scratch, node: int, feature: int, planes: I32, bonus: float) -> None:
+    plane, total = s.plane[feature], s.sums + node * s.n_lanes
+    n_values, has_missing = s.bin_offsets[feature + 1] - s.bin_offsets[feature] - 1, planes[plane - 1] < total[0]
+    candidates, n, is_drawn = planes, plane, 0 < s.random_thresholds < n_values - 1
+    if is_drawn:
+        call(s.draw_thresholds, s, w, node, feature, planes)
+        candidates, n = w.candidates, -(-s.random_thresholds // BLOCK) * BLOCK
+    for missing_left in range(1 + has_missing):
+        for lane in range(s.n_lanes):
+            w.added[lane] = missing_left * (total[lane] - planes[(lane + 1) * plane - 1])
+        best = offer(s, w, node, feature, candidates, n, bonus)
+        if best >= 0:
+            s.threshold[node] = _threshold(s, planes, n_values, w.order[best] if is_drawn else best, missing_left)
+            s.missing_left[node] = missing_left if has_missing else UNSEEN
+            atomic_write(s.node_locks + node, 0)
+
+
+@callee
+def search_panel(s: State, w: Scratch, built: int, panel: int) -> None:
+    """Search a panel for a node that was summed from its rows, and for its sibling, which is the rest of the parent."""
+    sibling, is_restricted = s.sibling[built], s.n_sets > 0 or s.colsample_bynode < 1
+    for i in range(s.panel_offsets[panel], s.panel_offsets[panel + 1]):
+        feature = s.panel_features[i]
+        if not s.tree_features[feature]:
+            continue
+        own = s.histograms + (s.slot[built] * s.histogram_size + s.first_plane[feature])
+        for turn in range(1 + (sibling >= 0)):
+            node = sibling if turn else built
+            planes = s.histograms + (s.slot[node] * s.histogram_size + s.first_plane[feature])
+            for j in range(turn * s.plane[feature] * s.n_lanes):
+                planes[j] -= own[j]
+            if not s.may_split[node] or (is_restricted and not s.slot_features[s.slot[node] * s.n_features + feature]):
+                continue
+            bonus = split_noise(s, node, feature) if s.split_noise else 0.0
+            if s.is_categorical[feature]:
+                call(s.search_categories, s, w, node, feature, planes, bonus)
+            else:
+                _search_numeric(s, w, node, feature, planes, bonus)
+
+
+@callee
+def search_builds(s: State, w: Scratch, task: int) -> None:
+    call(s.search_panel, s, w, s.builds[task // s.n_panels], task % s.n_panels)

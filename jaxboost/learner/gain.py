@@ -1,0 +1,80 @@
+"""What a split is worth, as plain arithmetic that every learner shares.
+
+A value may be anything with operators and ``clip``: a NumPy or JAX array, or the CPU learner's vector of candidates.
+``g`` is a sum of gradients and ``h`` a sum of Hessians with lambda already on its diagonal. A *score* is twice the
+decrease of the second-order model of the loss, and a split's *gain* is its children's scores less the node's own.
+
+The functions for K outputs take sequences: ``g`` has K entries, and ``h`` has the K of the diagonal, followed, if it is
+``full``, by the upper triangle row by row.
+"""
+
+# mypy: allow-untyped-defs
+
+# A gain below this share of the node's own score is rounding error.
+GAIN_TOLERANCE = 1e-12
+# Rounded sums can leave a singular Hessian indefinite, so a pivot is at least this share of its diagonal entry.
+PIVOT_FLOOR = 1e-4
+
+
+def shrink(g, alpha):
+    """Apply the L1 penalty."""
+    return g - g.clip(-alpha, alpha)
+
+
+def pair_score(g_left, h_left, g_right, h_right):
+    """``g_left**2 / h_left + g_right**2 / h_right`` for one output, with one division."""
+    return (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right)
+
+
+def triangle_row(i, k):
+    """Entry ``(i, j)`` of the Hessian, for ``j > i``, is ``h[triangle_row(i, k) + j]``."""
+    return k + i * (2 * k - i - 3) // 2 - 1
+
+
+def eliminate(g, h, k, full):
+    """Run Gaussian elimination on ``g`` and ``h`` in place, and return the score ``g' inverse(h) g``.
+
+    Afterwards the diagonal of ``h`` holds the inverse pivots.
+    """
+    score = g[0] * 0.0
+    for i in range(k):
+        pivot, row = h[i], triangle_row(i, k)
+        for p in range(i if full else 0):
+            above = triangle_row(p, k)
+            ratio = h[above + i] * h[p]
+            pivot = pivot - ratio * h[above + i]
+            g[i] = g[i] - ratio * g[p]
+            for j in range(i + 1, k):
+                h[row + j] = h[row + j] - ratio * h[above + j]
+        h[i] = 1.0 / pivot.clip(PIVOT_FLOOR * h[i], h[i])
+        score = score + g[i] * g[i] * h[i]
+    return score
+
+
+def coupling(h, value, i, k, full):
+    """What the later outputs' values add to equation ``i`` of the eliminated system."""
+    total = h[i] * 0.0
+    for j in range(i + 1, k if full else 0):
+        total = total + h[triangle_row(i, k) + j] * value[j]
+    return total
+
+
+def bounded_step(g, h, value, lower, upper, k, full):
+    """After `eliminate`: fill ``value`` with the Newton step, each output clipped to its bounds."""
+    for i in range(k - 1, -1, -1):
+        value[i] = (-(g[i] + coupling(h, value, i, k, full)) * h[i]).clip(lower[i], upper[i])
+
+
+def score_at(g, h, value, k, full):
+    """After `eliminate`: the score of a leaf with any ``value``, ``-2 g'value - value' h value``."""
+    score = g[0] * 0.0
+    for i in range(k):
+        z = value[i] + coupling(h, value, i, k, full) * h[i]
+        score = score - z * (2.0 * g[i] + z / h[i])
+    return score
+
+
+def order(low, high):
+    """Make ``low <= high``: two values in the wrong order meet halfway. Returns them and their midpoint."""
+    middle = 0.5 * (low + high)
+    return low.clip(-1e300, middle), high.clip(middle, 1e300), middle

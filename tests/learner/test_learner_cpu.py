@@ -1,0 +1,112 @@
+"""The compiled learner gives the same trees however its work is divided."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from reference_learner import leaves, make_bins, make_derivatives
+
+from jaxboost.learner.cpu import learner as cpu
+from jaxboost.learner.cpu.learner import CpuLearner
+from jaxboost.learner.interface import TreeSpec
+
+N_BINS = [200] * 17 + [3, 3, 4, 40]
+SPECS = [TreeSpec(), TreeSpec(max_leaves=30, max_depth=99, min_samples_leaf=5, colsample_bynode=0.5, split_noise=1.0)]
+
+
+@pytest.fixture(scope="module")
+def problem():
+    rng = np.random.default_rng(0)
+    codes = np.array([rng.integers(0, size - 1, 40_001) for size in N_BINS])
+    signal = np.sin(codes[0] / 30) + np.cos(codes[20]) * (codes[18] > 0)
+    # Large whole numbers are not rounded, so a row's integers do not depend on its position.
+    grad = np.round(8 * (signal + rng.normal(size=len(signal))))
+    d = make_derivatives(grad, rng.integers(1, 5, len(grad)), in_sample=rng.random(len(grad)) < 0.8, seed=7)
+    return codes, rng.integers(1, 9, len(grad)) / 4, d
+
+
+def assert_same_tree(actual, expected):
+    for name, field in expected._asdict().items():
+        np.testing.assert_array_equal(getattr(actual, name), field, err_msg=name)
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_threads_and_sparsity_change_no_bit(problem, spec):
+    codes, weight, d = problem
+    bins, d = make_bins(codes, N_BINS, [20]), d._replace(grad=d.grad * np.float32(1e-4), gamma=0.0)
+    expected, leaf = CpuLearner(bins, weight / 3, spec, 1).grow(d)
+    np.testing.assert_array_equal(leaf, leaves(expected, codes, bins.binning))
+    for n_threads, sparse in [(2, False), (7, False), (3, True)]:
+        learner = CpuLearner(make_bins(codes, N_BINS, [20], sparse), weight / 3, spec, n_threads)
+        for _ in range(2):
+            tree, actual = learner.grow(d)
+            assert_same_tree(tree, expected)
+            np.testing.assert_array_equal(actual, leaf)
+        np.testing.assert_array_equal(learner.route(tree, bins), leaf)
+
+
+@pytest.mark.parametrize("max_leaves", [None, 100])
+@pytest.mark.parametrize("slots", [2, 5])
+def test_a_small_pool_of_histograms_changes_no_split(problem, monkeypatch, slots, max_leaves):
+    codes, _, d = problem
+    bins, spec = make_bins(codes, N_BINS, [20]), TreeSpec(max_depth=8, max_leaves=max_leaves)
+    expected, expected_leaf = CpuLearner(bins, None, spec, 1).grow(d)
+    monkeypatch.setattr(cpu, "MAX_SLOTS", slots)
+    tree, leaf = CpuLearner(bins, None, spec, 2).grow(d)
+    np.testing.assert_array_equal(np.sort(tree.gain), np.sort(expected.gain))
+    np.testing.assert_array_equal(tree.count[leaf], expected.count[expected_leaf])
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_processes_grow_the_tree_of_all_their_rows(problem, spec):
+    codes, weight, d = problem
+    bins, parts = make_bins(codes, N_BINS, [20]), np.split(np.argsort(d.grad[:, 0]), [0, 900])
+    barrier, offered, calls = threading.Barrier(len(parts), timeout=60), [None] * len(parts), []
+
+    def process(rank):
+        def total(array):
+            offered[rank] = array
+            calls.append(rank)
+            barrier.wait()
+            result = np.sum(offered, axis=0, dtype=array.dtype)
+            barrier.wait()
+            return result
+
+        rows = parts[rank]
+        own = d._replace(grad=d.grad[rows], hess=d.hess[rows], in_sample=d.in_sample[rows])
+        return CpuLearner(bins.take(rows), weight[rows], spec, 1 + rank % 2, total).grow(own)
+
+    expected, expected_leaf = CpuLearner(bins, weight, spec, 1).grow(d)
+    with ThreadPoolExecutor(len(parts)) as pool:
+        for rows, (tree, leaf) in zip(parts, pool.map(process, range(len(parts)))):
+            assert_same_tree(tree, expected)
+            np.testing.assert_array_equal(leaf, expected_leaf[rows])
+    assert calls.count(0) <= 2 + (spec.max_leaves or spec.max_depth)
+
+
+def test_derivatives_of_another_shape_are_refused():
+    with pytest.raises(ValueError, match=r"shapes \(3, 1\)"):
+        CpuLearner(make_bins([[1, 2, 3]], 4), None, TreeSpec(), 1).grow(make_derivatives([1.0, 2.0]))
+
+
+@pytest.mark.parametrize("monotone", [None, (1, -1, 0, 0)])
+def test_boosting_matches_xgboost(monotone):
+    xgboost = pytest.importorskip("xgboost")
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 16, (4, 3000))
+    y = rng.random(3000) < 1 / (1 + np.exp(codes[1] / 8 - codes[0] / 8 + np.sin(codes[2])))
+    settings = dict(objective="binary:logistic", base_score=0.5, max_depth=4, eta=0.3, nthread=1, gamma=0.5)
+    settings |= {"monotone_constraints": monotone} if monotone else {"alpha": 0.4}
+    table = xgboost.DMatrix(np.where(codes == 0, np.nan, codes).T, y)
+    expected = xgboost.train(settings, table, 20).predict(table, output_margin=True)
+
+    spec = TreeSpec(max_depth=4, monotone=monotone and np.array(monotone, np.int8))
+    learner, raw = CpuLearner(make_bins(codes, 16), None, spec, 1), np.zeros(3000)
+    for _ in range(20):
+        p, alpha = 1 / (1 + np.exp(-raw)), settings.get("alpha", 0.0)
+        tree, leaf = learner.grow(make_derivatives(p - y, p * (1 - p), 1.0, alpha, gamma=0.5, min_child_weight=1.0))
+        g, h = (np.bincount(leaf, values, len(tree.left)) for values in (p - y, p * (1 - p)))
+        value = (g.clip(-alpha, alpha) - g) / (h + 1)
+        raw += 0.3 * (value.clip(*tree.bounds[:, :, 0].T) if monotone else value)[leaf]
+    np.testing.assert_allclose(raw, expected, atol=1e-3)
