@@ -15,6 +15,7 @@ from jaxboost.data.values import CATEGORY, EMPTY, NOUNS, NUMERIC, Level, as_leve
 
 Gather = Callable[[Any], list[Any]]  # this process's value to those of all processes, in one order
 
+_MONTH = re.compile("(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", re.IGNORECASE)
 _FIGURES = re.compile(r"\W*\d[\d\W]*((?<=\d)[eET][\d\W]+Z?)?")  # digits and punctuation: 1,5  $3.20  2024-01-31
 _SUSPECT_LEVELS = 20
 
@@ -114,7 +115,7 @@ def _frequent_levels(counts: Counter[Level]) -> tuple[Level, ...]:
 def _warn_of_figures(label: str, counts: Counter[Level]) -> None:
     """One stray word or a decimal comma makes a reader take numbers for text, and their order would be lost."""
     levels = [str(level) for level, _ in counts.most_common(1000)]
-    figures = [level for level in levels if _FIGURES.fullmatch(level)]
+    figures = [level for level in levels if _FIGURES.fullmatch(_MONTH.sub("", level))]
     if len(figures) >= _SUSPECT_LEVELS and len(figures) >= 0.8 * len(levels):
         odd = next((level for level in levels if parse(level, NUMERIC) is None), figures[0])
         warnings.warn(

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxboost.data.levels import LevelCoder
 from jaxboost.data.series import Column, float_type, is_pandas
 from jaxboost.data.tables import MAX_FEATURES, Table, is_sparse, locate, quote, read_table
-from jaxboost.data.values import CATEGORY, DATETIME, EMPTY, KINDS, NOUNS, NUMERIC, Level, as_level, classify, parse
+from jaxboost.data.values import CATEGORY, EMPTY, KINDS, NOUNS, NUMERIC, Level, classify, parse
 
 MAX_LEVELS = 65_534  # with a bin for missing values and one for unknown levels, a code fits in 16 bits
 _FEW_ROWS = 16  # up to here, encoding entry by entry beats the fixed cost of reading each column
-_AMBIGUOUS = -1
 
 
 class Feature(NamedTuple):
@@ -165,23 +165,8 @@ class Schema:
         return set(self.kinds) <= {NUMERIC, EMPTY}
 
     @cached_property
-    def _codes(self) -> dict[int, dict[Level, int]]:
-        return {j: {level: code for code, level in enumerate(levels)} for j, levels in self.categories.items()}
-
-    @cached_property
-    def _parsed_codes(self) -> dict[tuple[int, str], dict[float, int]]:
-        return {}
-
-    def _codes_by_value(self, j: int, kind: str) -> dict[float, int]:
-        """The codes of the levels that are, or spell, values of that kind."""
-        if (j, kind) not in self._parsed_codes:
-            codes: dict[float, int] = {}
-            for code, level in enumerate(self.categories[j]):
-                value = parse(level, kind) if isinstance(level, str) else level if kind == NUMERIC else None
-                if value is not None and not math.isnan(value):
-                    codes[value] = _AMBIGUOUS if value in codes else code
-            self._parsed_codes[j, kind] = codes
-        return self._parsed_codes[j, kind]
+    def _coders(self) -> dict[int, LevelCoder]:
+        return {j: LevelCoder(self.labels[j], levels) for j, levels in self.categories.items()}
 
     def _few_rows(self, X: Any) -> list[Any] | None:
         """The rows of a short table as Python values in feature order, where its library gives them cheaply."""
@@ -224,7 +209,7 @@ class Schema:
         expected = self.kinds[j]
         try:
             if expected == CATEGORY:
-                return self._encode_level(j, value)
+                return self._coders[j](value)
             kind, plain = classify(value)
         except TypeError as error:
             raise TypeError(f"Cannot read column {self.labels[j]!r} of X: {error}.") from None
@@ -238,26 +223,6 @@ class Schema:
             f"Column {self.labels[j]!r} held {NOUNS[expected]} when the model was fitted, but now it has "
             f"{value!r:.60}. Convert the column to {NOUNS[expected]}, with missing values as NaN or null."
         )
-
-    def _encode_level(self, j: int, value: Any) -> float:
-        """Readers type a column by the rows that they see, so the level "7" may come back as 7, and 7 as "7"."""
-        level, codes = as_level(value), self._codes[j]
-        if level is None:
-            return math.nan
-        if level in codes or not codes:
-            return codes.get(level, 0)
-        kind, plain = classify(value)
-        if kind not in (NUMERIC, DATETIME):  # among levels that are text, "07" is not "7"
-            number = None if isinstance(self.categories[j][0], str) else parse(str(level), NUMERIC)
-            return len(codes) if number is None else math.nan if math.isnan(number) else codes.get(number, len(codes))
-        matches = self._codes_by_value(j, kind)
-        if not matches or matches.get(plain) == _AMBIGUOUS:
-            raise ValueError(
-                f"Column {self.labels[j]!r} had the levels {quote(codes)} when the model was fitted, but now it holds "
-                f"{NOUNS[kind]} such as {level}, which matches {'several' if matches else 'none'} of them. "
-                "Pass the column as it was then, with its levels and not their codes."
-            )
-        return matches.get(plain, len(codes))
 
 
 def _pandas_rows(frame: Any, has_categories: bool) -> list[Any]:

@@ -254,7 +254,7 @@ def test_bad_tables(X, message):
         Dataset(X, [0, 0]).binned()
 
 
-@pytest.mark.parametrize("form", ["{}.5", "{},5", "${}", "2024-01-{:02}"])
+@pytest.mark.parametrize("form", ["{}.5", "{},5", "${}", "2024-01-{:02}", "{} March 2024"])
 def test_text_that_looks_like_figures_warns_unless_declared(form, recwarn):
     X = pd.DataFrame({"a": [form.format(i) for i in range(1, 30)] + ["n/a"]})
     schema_of(X, "a"), schema_of(X.astype("category"))
@@ -283,3 +283,9 @@ def test_malformed_json(change):
     assert Schema.from_json(good).levels(1) == ["x"]
     with pytest.raises(ValueError, match="malformed"):
         Schema.from_json(good | change)
+
+
+@pytest.mark.parametrize("spelling", ["ZÜRICH", " Zürich", "Zu\u0308rich"])
+def test_a_respelled_level_is_unseen_with_a_warning(spelling):
+    with pytest.warns(UserWarning, match="'a'.*only in case"):
+        assert_encodes(schema_of(pd.DataFrame({"a": ["Zürich"]})), pd.DataFrame({"a": [spelling]}), [1])
