@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
-MAX_OUTPUTS = 4096
+MAX_OUTPUTS = 1024
 SCOPES = ("row", "group", "all")
 
 

@@ -1,0 +1,138 @@
+"""Find out, before training, why a loss cannot be trained."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxboost.objectives.scores import Move, Scores
+from jaxboost.objectives.terrain import Sample
+from jaxboost.objectives.trace_errors import LossError
+
+_LADDER = 10.0 ** np.arange(-20, 31, 0.5)
+_OUTPUTS_CHECKED = 3  # on every row; the others are checked on the sample
+
+
+def describe_row(scores: Scores, row: int) -> str:
+    targets = scores.loss.targets
+    columns = {"y": targets.y} | {name: targets.extras[name] for name in scores.loss.names if name in targets.extras}
+    shown = ", ".join(f"{name} = {np.array2string(column[row], threshold=8)}" for name, column in columns.items())
+    return f"row {row if targets.position is None else targets.position[row]} ({shown})"
+
+
+def not_finite(scores: Scores, when: str) -> LossError:
+    """The error for a loss that is not finite at the current scores."""
+    loss = scores.loss
+    if loss.coupled:
+        columns = [loss.targets.y, *loss.targets.extras.values()]
+        bad = np.flatnonzero(np.any([~np.isfinite(c.reshape(loss.n, -1)).all(1) for c in columns], axis=0))
+        where = f", perhaps because of {describe_row(scores, bad[0])}" if len(bad) else ""
+    else:
+        terms = scores.terms()
+        bad = np.flatnonzero(~np.isfinite(terms))
+        where = ""
+        if len(bad):
+            where = f": it is {terms[bad[0]]} on {describe_row(scores, bad[0])}, one of {len(bad):,} such rows"
+    return LossError(
+        f"The loss {loss.objective.name} is not finite {when}{where}. Correct or drop such rows, guard the formula "
+        "with jnp.where, or pass a base_score at which it is finite."
+    )
+
+
+def _endless(terms: np.ndarray) -> np.ndarray:
+    """Which columns of losses along the ladder fall all the way, and no more slowly at the end than a logarithm."""
+    falls, finite = -np.diff(terms, axis=0), np.isfinite(terms)
+    last = np.maximum(np.logical_and.accumulate(finite).sum(0) - 1, 2)  # the last finite rung
+    rung, column = np.arange(len(falls))[:, None], np.arange(terms.shape[1])
+    steady = ((falls >= -1e-12 * np.abs(terms[1:])) | (rung >= last) | (rung < last - 6)).all(0)
+    final, previous = falls[last - 1, column], falls[last - 2, column]
+    ended_well = (last == len(falls)) | (terms[np.minimum(last + 1, len(falls)), column] == -np.inf)
+    large = previous > 1e-6 * np.abs(terms[last, column])
+    return steady & ended_well & large & (final >= 0.99 * previous) & (terms[last, column] < terms[0])
+
+
+def require_trainable(scores: Scores, sample: Sample) -> None:
+    """Refuse a loss that is unbounded below, or that does not depend on pred."""
+    loss, k = scores.loss, scores.loss.k
+    if loss.coupled:
+        return _require_trainable_coupled(scores)
+    directions = np.concatenate([np.eye(k), -np.eye(k)])[np.arange(2 * k) % k < _OUTPUTS_CHECKED]
+    if loss.n > len(sample.rows):  # one bad row is enough, so add those that fall furthest
+        root = scores.root()
+        far = [scores.terms(Move(root, _LADDER[-1] * direction[None])) for direction in directions]
+        sample = Sample(loss, np.unique([np.where(np.isnan(terms), np.inf, terms).argmin() for terms in far]))
+    at, varies = scores.raw(sample.rows), False
+    if k > 1:  # a row that is fitted exactly may be unbounded in its scale, which no leaf of real data is
+        at = at * (1 + 1e-3) + 1e-3 * (at == 0)
+    for direction in [*directions, *([np.ones(k)] if k > _OUTPUTS_CHECKED else [])]:
+        terms = sample.scan(_LADDER[:, None] * direction, at, scores.context)
+        varies = varies or bool((np.nan_to_num(terms - terms[0]) != 0).any())
+        endless = np.flatnonzero(_endless(terms))
+        if len(endless):
+            output = f"[{np.abs(direction).argmax()}]" if k > 1 else ""
+            raise LossError(
+                f"The loss {loss.objective.name} is unbounded below: on "
+                f"{describe_row(scores, sample.rows[endless].min())} it falls without end as pred{output} goes to "
+                f"{'+' if direction.sum() > 0 else '-'}infinity, so training would diverge. Check its sign (it must be "
+                "lower for better predictions) and that y is in its range, or add a penalty such as 1e-3 * pred**2."
+            )
+    if not varies:
+        raise _flat(scores)
+    return None
+
+
+def _flat(scores: Scores) -> LossError:
+    return LossError(
+        f"The loss {scores.loss.objective.name} does not depend on pred: it is flat wherever it was tried, so there "
+        "is nothing to learn. Check that it is written as loss(pred, y) and uses its first argument."
+    )
+
+
+def _require_trainable_coupled(scores: Scores) -> None:
+    """Look along two lines: against a constant, and along a fixed random pattern of rows."""
+    loss, before = scores.loss, float(scores.value())
+    halves = np.random.default_rng(0).integers(2, size=loss.n, dtype=np.int32)
+    pattern, varies = np.stack([np.ones(loss.k), -np.arange(1.0, loss.k + 1)]), False
+    for sign in (1.0, -1.0):
+        far = [float(scores.value(Move(halves, sign * size * pattern))) for size in (1e-3, 1e10, 1e20, 1e30)]
+        varies = varies or any(value != before for value in far)
+        if far[0] > far[1] > far[2] >= far[3] and far[2] < 1e6 * min(far[1], -abs(before)):
+            raise LossError(
+                f"The loss {loss.objective.name} is unbounded below: it falls without end as predictions grow, so "
+                "training would diverge. Check its sign (it must be lower for better predictions), or add a penalty "
+                "such as 1e-3 * jnp.mean(pred**2)."
+            )
+    if not varies:
+        raise _flat(scores)
+
+
+def require_slope(scores: Scores, sample: Sample) -> None:
+    """Called when every derivative is 0: refuse, unless that is because no row can do better."""
+    loss, at = scores.loss, scores.raw(sample.rows)
+    if loss.coupled:
+        return
+    moves = np.concatenate([[0], _LADDER[:-40:2], -_LADDER[:-40:2]])[:, None] * (1 + np.arange(loss.k))
+    terms = sample.scan(moves, at, scores.context)
+    gain = terms[0] - np.nanmin(terms, axis=0)
+    better = np.flatnonzero(gain > 1e-9 * np.abs(terms[0]) + 1e-12 * sample.weight)
+    if len(better):
+        raise LossError(
+            f"Every derivative of the loss {loss.objective.name} is 0 at the start value, although "
+            f"{describe_row(scores, sample.rows[better[0]])} could do better, so no tree can learn. If the loss is "
+            "flat there (a ReLU or a clip), pass a base_score where it is not, or add a bias. If it moves in steps "
+            "(round, sign, a comparison), use a smooth stand-in such as jax.nn.sigmoid."
+        )
+
+
+def require_known_classes(scores: Scores) -> None:
+    """JAX clamps an index that is out of range, which would silently merge the classes from K - 1 upward."""
+    loss, y = scores.loss, scores.loss.targets.y
+    if loss.coupled or loss.k == 1 or y.ndim > 1 or y.dtype.kind != "i" or not loss.n or y.max() < loss.k:
+        return
+    row, moves = int(y.argmax()), np.random.default_rng(0).uniform(0.1, 0.9, (4, loss.k))
+    pair = replace(loss.targets.take(np.array([row, row])), y=np.array([y[row], loss.k - 1]))
+    beyond, last = Sample(loss.on(pair)).scan(moves, np.zeros((2, loss.k)), scores.context).T
+    if np.isfinite(last).all() and np.ptp(last) > 0 and (np.array_equal(beyond, last) or np.isnan(beyond).all()):
+        raise LossError(
+            f"The loss {loss.objective.name} uses y as an index into its {loss.k} outputs, but "
+            f"{describe_row(scores, row)} is out of range. Number the classes from 0 to {loss.k - 1}, or raise n_outputs."
+        )

@@ -1,0 +1,108 @@
+"""One tree's leaves as a small optimisation problem. The same code runs on NumPy and JAX arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxboost.learner.interface import Array
+from jaxboost.objectives.scores import Move, Scores
+from jaxboost.objectives.search import line_search
+
+_DEVICE_TRIALS = 8
+
+
+@dataclass(eq=False)
+class Leaves:
+    """Minimise the loss after adding w to each leaf's rows, plus ``ridge * huber(w, radius) + alpha * |w|``.
+
+    Arrays are (m, K) for m nodes, in the loss's own units. Outputs that the tree does not move have ``grad`` 0.
+    """
+
+    scores: Scores
+    leaf: Array  # (n,) each row's node
+    count: Array  # (m,)
+    grad: Array
+    hess: Array  # the diagonal
+    cross: Array | None  # (m, K(K-1)/2): the rest of a full Hessian
+    ridge: Array
+    alpha: float
+    radius: np.ndarray  # (K,)
+    moves: np.ndarray  # (K,) bool
+
+    @property
+    def xp(self) -> Any:
+        return self.grad.__array_namespace__()
+
+    def newton(self, grad: Array | None = None) -> Array:
+        """The minimiser of the quadratic model, or 0 where it has none."""
+        xp, grad, diagonal = self.xp, self.grad if grad is None else grad, self.hess + self.ridge
+        if self.alpha:
+            grad = grad - xp.clip(grad, -self.alpha, self.alpha)
+        if self.cross is None:
+            return xp.where(diagonal > 0, -grad / diagonal, 0.0)
+        # On correlations, with a little on the diagonal: blocks may be singular, and outputs differ in scale.
+        scale = xp.where(diagonal > 0, diagonal**-0.5, 0.0) * self.moves
+        identity = np.eye(len(self.moves))
+        matrix = self._off_diagonal() * scale[:, :, None] * scale[:, None, :] + (1 + 1e-6) * identity
+        return -scale * xp.linalg.solve(matrix, (scale * grad)[:, :, None])[:, :, 0]
+
+    def predicted_decrease(self, values: Array) -> Array:
+        bent = self.hess * values
+        if self.cross is not None:
+            bent = bent + (self._off_diagonal() * values[:, None, :]).sum(2)
+        return -((self.grad + bent / 2) * values).sum()
+
+    def searched(self, cap: np.ndarray, nudge: np.ndarray, tolerance: float, n_directions: int) -> tuple[Array, Array]:
+        """Line-search the true loss. Returns the values, and each leaf's multiple of the Newton step.
+
+        Independent rows give each leaf its own search. Coupled rows give the tree one, along up to ``n_directions``
+        conjugate directions. A finite ``cap`` on g changes the loss that is searched, so only its slope is used.
+        """
+        xp, by_value = self.xp, not np.isfinite(cap).any()
+
+        def measure(values: Array) -> tuple[Array, Array]:
+            sums = self.scores.probe(Move(self.leaf, values), cap)
+            inner = xp.clip(values, -self.radius, self.radius)
+            penalty = (self.ridge * inner * (values - inner / 2) + self.alpha * xp.abs(values)).sum(1)
+            value = self._per_search(sums[:, 0] + penalty)
+            grad = (sums[:, 1:] + self.ridge * inner + self.alpha * xp.sign(values)) * self.moves
+            return value if by_value else 0 * value, grad
+
+        def along(start: Array, direction: Array, value: Array, grad: Array) -> Array:
+            def evaluate(t: Array) -> tuple[Array, Array]:
+                value, grad = measure(start + t[:, None] * direction)
+                return value, self._per_search((grad * direction).sum(1))
+
+            slope = self._per_search((grad * direction).sum(1))
+            smallest = 1 / self._per_search(xp.abs(direction / nudge).sum(1))
+            value = xp.where(xp.isfinite(value), value, xp.inf)
+            return line_search(evaluate, value, slope, smallest, tolerance, None if xp is np else _DEVICE_TRIALS)
+
+        grad, values = self.grad, xp.zeros_like(self.grad)
+        direction = step = self.newton()
+        multiple = along(values, direction, measure(values)[0], grad + self.alpha * xp.sign(direction))
+        values = multiple[:, None] * direction
+        for _ in range(n_directions - 1):
+            old_grad, old_step, (value, grad) = grad, step, measure(values)
+            step = self.newton(grad)
+            momentum = xp.nan_to_num(((grad - old_grad) * step).sum() / (old_grad * old_step).sum())  # Polak-Ribiere
+            direction = step + xp.maximum(momentum, 0.0) * direction
+            values = values + along(values, direction, value, grad)[:, None] * direction
+        return values, multiple * xp.ones(len(values))
+
+    def changes(self, values: Array) -> Array:
+        """(m,): how much each leaf's loss changes. Only for independent rows."""
+        cap = np.full(len(self.moves), np.inf)
+        after, before = (self.scores.probe(Move(self.leaf, w), cap)[:, 0] for w in (values, 0 * values))
+        return self.xp.where(self.xp.isfinite(after), after - before, self.xp.inf)
+
+    def _per_search(self, by_leaf: Array) -> Array:
+        return by_leaf.sum(keepdims=True) if self.scores.loss.coupled else by_leaf
+
+    def _off_diagonal(self) -> Array:
+        assert self.cross is not None
+        k = len(self.moves)
+        position = np.zeros((k, k), int)
+        position[np.triu_indices(k, 1)] = np.arange(k * (k - 1) // 2)
+        return self.cross[:, position + position.T] * (1 - np.eye(k))

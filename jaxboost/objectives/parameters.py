@@ -1,0 +1,55 @@
+"""Learn a loss's own parameters between trees."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.objectives import programs
+from jaxboost.objectives.jaxprs import fingerprint
+from jaxboost.objectives.scores import Scores
+
+_TRIES = 3
+
+
+class Parameters:
+    """One optax update per round, on the mean loss over all rows.
+
+    An update is scaled by a ``stride``, which shrinks when the loss would rise and grows when it falls. The default
+    optimizer's stride has no upper limit, so it finds the parameters' own scale.
+    """
+
+    def __init__(self, scores: Scores, params: Any, state: dict[str, Any] | None, guarded: bool) -> None:
+        import optax
+
+        self._scores, self._guarded, own = scores, guarded, scores.loss.objective.optimizer
+        self._optimizer = optax.adam(0.05, b1=0.6, b2=0.9, eps=1e-100) if own is None else own
+        self._longest = 1e12 if own is None else 1.0
+        self.values = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
+        self._state, self._stride = self._optimizer.init(self.values), 1.0
+        leaves, structure = jax.tree.flatten(self._state)
+        if state and [np.shape(leaf) for leaf in state["optimizer"]] == [np.shape(leaf) for leaf in leaves]:
+            self._state, self._stride = structure.unflatten(state["optimizer"]), state["stride"]
+        self._program: Any = None
+
+    def state(self) -> dict[str, Any]:
+        return {"optimizer": [np.asarray(leaf) for leaf in jax.tree.leaves(self._state)], "stride": self._stride}
+
+    def update(self, total: float) -> None:
+        """Move the parameters in ``scores.context``, where the total loss is now ``total``."""
+        scores, context = self._scores, self._scores.context
+        gradient = jax.tree.map(lambda g: np.nan_to_num(g / scores.divisor), scores.parameter_gradient())
+        arguments = jax.tree.map(np.asarray, (gradient, self._state, self.values))
+        if self._program is None:
+            key = fingerprint(jax.make_jaxpr(lambda *values: self._optimizer.update(*values))(*arguments))
+            self._program = programs.compiled(key, self._optimizer.update, *arguments)
+        updates, self._state = self._program(*arguments)
+        for attempt in range(_TRIES):
+            trial = jax.tree.map(lambda p, u: np.asarray(p + self._stride * np.asarray(u)), self.values, updates)
+            scores.context = context._replace(params=scores.loss.put(trial))
+            if not self._guarded or -np.inf < float(scores.value()) <= total:
+                self.values, self._stride = trial, min(self._stride * (1.0 if attempt else 1.5), self._longest)
+                return
+            self._stride = max(self._stride / 3, 1e-9)
+        # Momentum pointed uphill, which says nothing against the stride.
+        scores.context, self._stride = context, self._stride * 3 ** (_TRIES - 1)

@@ -1,0 +1,170 @@
+"""The passes of a loss over a block of rows, as JAX functions for `Loss.run` to compile."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxboost.objectives.jaxprs import guarded_gradient
+from jaxboost.objectives.loss import Context, Loss
+
+# "diagonal" costs K derivatives of the gradient, and "probe" estimates it from one.
+Hessian = Literal["diagonal", "probe", "full"]
+_LARGEST = 1e30  # leaves room to add up float32 values
+
+
+class Dials(NamedTuple):
+    """How raw derivatives become the ones to train on. Each is (K,), and they travel as one stacked array."""
+
+    unit: Any  # the move in pred that counts as 1 in the float32 derivatives
+    scale: Any  # 1 / the amount of loss that counts as 1, the same for every output
+    nudge: Any  # how far to each side a two-sided gradient looks
+    cap: Any  # the largest |g| per unit of weight
+    share: Any  # the curvature is share * min(|h|, ceiling * weight) + floor * weight
+    ceiling: Any
+    floor: Any
+
+
+def _finite(x: jax.Array) -> jax.Array:
+    return jnp.clip(jnp.where(jnp.isnan(x), 0.0, x), -_LARGEST, _LARGEST)
+
+
+def _weight(loss: Loss, data: Any) -> Any:
+    return data["weight"][:, None] if not loss.coupled and "weight" in data else 1.0
+
+
+def _random_signs(shape: tuple[int, ...]) -> jax.Array:
+    """Fixed signs from a hash of the position, far cheaper than jax.random."""
+    x = jnp.arange(np.prod(shape), dtype=jnp.uint32).reshape(shape) + np.uint32(1)
+    for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
+        x = (x ^ (x >> 15)) * np.uint32(factor)
+    return jnp.where(x >> 31 == 1, 1.0, -1.0)
+
+
+def _second_order(loss: Loss, kind: Hessian, scores: jax.Array, unit: jax.Array, data: Any, context: Context) -> Any:
+    """The terms, g, and h with shape (m, K), or (m, K, K) if full."""
+
+    def along(direction: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        tangent = jnp.broadcast_to(direction, scores.shape)
+        (terms, g), (_, change) = jax.jvp(lambda s: loss.gradient(s, data, context), (scores,), (tangent,))
+        return terms, g, change
+
+    if kind == "probe":  # Hutchinson: the off-diagonal entries get random signs and cancel over a leaf's rows
+        direction = _random_signs(scores.shape) * unit
+        terms, g, change = along(direction)
+        return terms, g, change / direction
+    if loss.k == 1:
+        return along(jnp.ones(1))
+    terms, g, blocks = jax.vmap(along, out_axes=(None, None, 1))(jnp.eye(loss.k))
+    return terms, g, blocks if kind == "full" else jnp.diagonal(blocks, axis1=1, axis2=2)
+
+
+def _nudged(loss: Loss, scores: jax.Array, nudge: jax.Array) -> jax.Array:
+    # Unequal moves, since a common shift does not leave a kink in a difference of outputs or of rows.
+    pattern = 1 + np.arange(loss.k) / loss.k
+    if loss.coupled:
+        pattern = pattern * _random_signs(scores.shape) * (1 + jnp.arange(loss.n) * 0.618 % 1)[:, None]
+    return jnp.maximum(nudge, 4e-16 * jnp.abs(scores)) * pattern
+
+
+def _two_sided(loss: Loss, kind: Hessian, scores: jax.Array, dials: Dials, data: Any, context: Context) -> Any:
+    """g and h from just left and right of the scores. A row that sits in its kink gets g = 0: it wants to stay."""
+    nudge = _nudged(loss, scores, dials.nudge)
+    _, above, h = _second_order(loss, kind, scores + nudge, dials.unit, data, context)
+    _, below = loss.gradient(scores - nudge, data, context)
+    return jnp.where(jnp.sign(above) * jnp.sign(below) > 0, (above + below) / 2, 0.0), h
+
+
+def is_semidefinite(blocks: jax.Array) -> jax.Array:
+    """Which of the (m, K, K) blocks are positive semi-definite, by elimination on their correlations."""
+    root = jnp.sqrt(jnp.abs(jnp.diagonal(blocks, axis1=1, axis2=2))) + 1e-150
+    rest, verdict = blocks / root[:, :, None] / root[:, None, :] + 1e-6 * jnp.eye(blocks.shape[1]), jnp.array(True)
+    while rest.shape[1]:
+        pivot = rest[:, :1, :1]
+        verdict, rest = verdict & (pivot[:, 0, 0] > 0), rest[:, 1:, 1:] - rest[:, 1:, :1] * rest[:, :1, 1:] / pivot
+    return verdict
+
+
+def values(loss: Loss, scores: jax.Array, data: Any, context: Context) -> jax.Array:
+    return loss.terms(scores, data, context)
+
+
+def slopes(loss: Loss, scores: jax.Array, cap: jax.Array, data: Any, context: Context) -> tuple[jax.Array, jax.Array]:
+    """The terms and the capped gradient."""
+    terms, g = loss.gradient(scores, data, context)
+    limit = cap * _weight(loss, data)
+    return terms, jnp.clip(jnp.where(jnp.isnan(g), 0.0, g), -limit, limit)
+
+
+def derivatives(
+    loss: Loss, kind: Hessian, treatment: str, scores: jax.Array, stacked: jax.Array, data: Any, context: Context
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The terms, and float32 g and curvature in the layout of `Derivatives`.
+
+    ``treatment`` is "exact" for h as it is, "smooth" for |h|, and "rough" for all that the dials can do.
+    """
+    dials, weight = Dials(*stacked), _weight(loss, data)
+    if treatment == "rough":
+        terms, (g, h) = loss.terms(scores, data, context), _two_sided(loss, kind, scores, dials, data, context)
+        g = jnp.clip(g, -dials.cap * weight, dials.cap * weight)
+    else:
+        terms, g, h = _second_order(loss, kind, scores, dials.unit, data, context)
+    diagonal = jnp.diagonal(h, axis1=1, axis2=2) if kind == "full" else h
+    curvature = diagonal if treatment == "exact" else jnp.abs(diagonal)
+    kept = jnp.ones_like(diagonal)
+    if treatment == "rough":
+        used = dials.share * jnp.minimum(_finite(curvature), dials.ceiling * weight)
+        kept, curvature = jnp.sqrt(used / curvature), used + dials.floor * weight
+    curvature *= dials.scale * dials.unit**2
+    if kind == "full":
+        first, second = np.triu_indices(loss.k, 1)
+        factor = kept * dials.unit
+        cross = h[:, first, second] * factor[:, first] * factor[:, second] * dials.scale[0]
+        cross = cross if treatment == "exact" else jnp.where(is_semidefinite(h)[:, None], cross, 0.0)
+        curvature = jnp.concatenate([curvature, cross], axis=1)
+    return terms, _finite(g * (dials.scale * dials.unit)).astype(jnp.float32), _finite(curvature).astype(jnp.float32)
+
+
+def surroundings(loss: Loss, scores: jax.Array, stacked: jax.Array, data: Any, context: Context) -> jax.Array:
+    """(4, m, K): g and h at the scores, and g after each output in turn moves up, and down, by its unit."""
+    dials = Dials(*stacked)
+    # Coupled rows move against each other, since a common shift may leave the loss unchanged.
+    signs = _random_signs((len(scores),)) if loss.coupled else jnp.ones(len(scores))
+
+    def one_output(j: jax.Array) -> jax.Array:
+        direction = signs[:, None] * jnp.where(jnp.arange(loss.k) == j, dials.unit, 0.0)
+        nudge = _nudged(loss, scores, dials.nudge)
+
+        def g_and_h(at: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return jax.jvp(lambda s: loss.gradient(s, data, context)[1][:, j], (at,), (direction,))
+
+        g, change = jax.vmap(g_and_h)(scores + jnp.stack([nudge, -nudge, nudge + direction, nudge - direction]))
+        here = jnp.where(jnp.sign(g[0]) * jnp.sign(g[1]) > 0, g[0], 0.0)
+        up, down = jnp.where(signs > 0, g[2], g[3]), jnp.where(signs > 0, g[3], g[2])
+        return jnp.stack([here, change[0] * signs / dials.unit[j], up, down])
+
+    return jnp.moveaxis(jax.lax.map(one_output, jnp.arange(loss.k)), 0, -1)
+
+
+def blocks(loss: Loss, scores: jax.Array, data: Any, context: Context) -> tuple[jax.Array, jax.Array]:
+    """Each row's K x K Hessian, and whether it is positive semi-definite."""
+    h = _finite(_second_order(loss, "full", scores, jnp.ones(loss.k), data, context)[2])
+    return h, is_semidefinite(h)
+
+
+def scan(loss: Loss, moves: jax.Array, scores: jax.Array, data: Any, context: Context) -> jax.Array:
+    """(C, m): the terms after each of the (C, K) ``moves``."""
+    if loss.coupled:
+        return jax.lax.map(lambda move: loss.terms(scores + move, data, context), moves)
+    return jax.vmap(lambda move: loss.terms(scores + move, data, context))(moves)
+
+
+def parameter_gradient(loss: Loss, scores: jax.Array, n_real: jax.Array, data: Any, context: Context) -> Any:
+    """The gradient of the block's total with respect to ``context.params``."""
+
+    def terms(params: Any) -> jax.Array:
+        result = loss.terms(scores, data, context._replace(params=params))
+        return jnp.where(jnp.arange(len(result)) < n_real, result, 0.0)
+
+    return guarded_gradient(terms, context.params)[1]

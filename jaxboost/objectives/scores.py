@@ -1,0 +1,181 @@
+"""The raw scores of a set of rows, and the sums that a pass of the loss over them gives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from jaxboost.learner.interface import Array
+from jaxboost.objectives import passes, row_kernels
+from jaxboost.objectives.loss import Context, Loss
+from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.programs import padded_size
+from jaxboost.threads import spread
+
+_BLOCK = 32768  # scores per call of XLA: few enough to stay in cache, many enough to hide the cost of a call
+_STRIPES = 64  # blocks are summed in this many fixed stripes, so that no sum depends on the number of threads
+
+
+class Move(NamedTuple):
+    """A trial step: row i gains ``values[leaf[i]]``."""
+
+    leaf: Array  # (n,) int32
+    values: Array  # (m, K) float64
+
+
+class Scores(Protocol):
+    """Every sum is over the rows of all processes. A pass with a `Move` leaves the scores as they are."""
+
+    loss: Loss
+    context: Context
+    n_rows: int  # in all processes
+    divisor: float  # turns the total loss into the figure in `history`
+    grad: Array  # (n, K) float32, from the last `derive`
+    hess: Array
+
+    def reset(self, raw: np.ndarray) -> None:
+        """Set the scores to ``raw``, which broadcasts to (n, K)."""
+
+    def raw(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """The scores of this process's rows, on the host."""
+
+    def root(self) -> Array:
+        """The leaf of every row in a tree with one node."""
+
+    def commit(self) -> None:
+        """Make the last move permanent."""
+
+    def value(self, move: Move | None = None) -> Array:
+        """The total loss."""
+
+    def terms(self, move: Move | None = None) -> np.ndarray:
+        """The weighted loss of each of this process's rows, on the host."""
+
+    def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> Array:
+        """Fill `grad` and `hess`; return the total loss, then the sums of |grad| and |hess| by column."""
+
+    def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
+        """Each leaf's sums of grad, |grad| and hess, side by side."""
+
+    def probe(self, move: Move, cap: np.ndarray) -> Array:
+        """(m, 1 + K): each leaf's loss and capped gradient. For coupled rows only the sum of the losses counts."""
+
+    def parameter_gradient(self) -> Any:
+        """The gradient of the total loss with respect to the loss's parameters, on the host."""
+
+
+def _aligned(shape: tuple[int, int]) -> np.ndarray:
+    """Zeros that XLA can read in place, which needs a 64-byte boundary."""
+    memory = np.zeros(shape[0] * shape[1] + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + shape[0] * shape[1]].reshape(shape)
+
+
+class HostScores:
+    """`Scores` in NumPy arrays. XLA sees one block at a time, on each of our threads, and Numba adds up."""
+
+    def __init__(self, loss: Loss, n_threads: int, total: Callable[[np.ndarray], np.ndarray] | None = None) -> None:
+        self.loss, self.context, self._n_threads, self._total = loss, loss.context(), n_threads, total
+        n, most = loss.n, max(256, min(_BLOCK, 2 * _BLOCK // loss.k))
+        self._size = n if loss.coupled else padded_size(-(-n // max(1, -(-n // most))))
+        self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]
+        self._data = [loss.data(rows, self._size) for rows in self._rows]
+        self._scores, self._trial = (_aligned((len(self._rows) * self._size, loss.k)) for _ in range(2))
+        self.grad = self.hess = np.empty((0, 0), np.float32)
+        counts = np.array([n, loss.divisor])
+        counts = counts if total is None else total(counts)
+        self.n_rows, self.divisor = int(counts[0]), float(counts[1])
+
+    def reset(self, raw: np.ndarray) -> None:
+        n = self.loss.n
+        self._scores[:n] = raw
+        self._scores[n:] = self._trial[n:] = self._scores[n - 1 : n]
+
+    def raw(self, rows: np.ndarray | None = None) -> np.ndarray:
+        return self._scores[: self.loss.n].copy() if rows is None else self._scores[rows]
+
+    def root(self) -> np.ndarray:
+        return np.zeros(self.loss.n, np.int32)
+
+    def commit(self) -> None:
+        self._scores, self._trial = self._trial, self._scores
+
+    def value(self, move: Move | None = None) -> float:
+        def add(block: int, rows: slice, sums: np.ndarray) -> None:
+            with np.errstate(all="ignore"):
+                sums += self._terms(block, move).sum()
+
+        return float(self._sum(add, (1,))[0])
+
+    def terms(self, move: Move | None = None) -> np.ndarray:
+        parts = [np.empty(0)] * max(1, len(self._rows))
+        spread(lambda block: parts.__setitem__(block, self._terms(block, move)), len(self._rows), self._n_threads)
+        return np.concatenate(parts)
+
+    def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> np.ndarray:
+        n, k = self.loss.n, self.loss.k
+        width = k * (k + 1) // 2 if kind == "full" else k
+        if self.hess.shape != (n, width):
+            self.grad, self.hess = np.empty((n, k), np.float32), np.empty((n, width), np.float32)
+
+        def add(block: int, rows: slice, sums: np.ndarray) -> None:
+            results = self._pass(passes.derivatives, (kind, treatment), block, move, dials)
+            row_kernels.collect(*map(np.asarray, results), self.grad[rows], self.hess[rows], sums)
+
+        return self._sum(add, (1 + k + width,))
+
+    def leaf_sums(self, leaf: np.ndarray, n_nodes: int) -> np.ndarray:
+        def add(block: int, rows: slice, sums: np.ndarray) -> None:
+            row_kernels.add_derivatives(leaf[rows], self.grad[rows], self.hess[rows], sums)
+
+        return self._sum(add, (n_nodes, 2 * self.loss.k + self.hess.shape[1]))
+
+    def probe(self, move: Move, cap: np.ndarray) -> np.ndarray:
+        def add(block: int, rows: slice, sums: np.ndarray) -> None:
+            results = self._pass(passes.slopes, (), block, move, cap)
+            row_kernels.add_slopes(move.leaf[rows], *map(np.asarray, results), sums)
+
+        return self._sum(add, (len(move.values), 1 + self.loss.k))
+
+    def parameter_gradient(self) -> Any:
+        leaves, structure = jax.tree.flatten(self.context.params)
+        ends = np.cumsum([leaf.size for leaf in leaves])
+
+        def add(block: int, rows: slice, sums: np.ndarray) -> None:
+            gradient = self._pass(passes.parameter_gradient, (), block, None, np.int64(rows.stop - rows.start))
+            sums += np.concatenate([np.asarray(leaf).ravel() for leaf in jax.tree.leaves(gradient)])
+
+        parts = np.split(self._sum(add, (ends[-1],)), ends[:-1])
+        return structure.unflatten([part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
+
+    def _terms(self, block: int, move: Move | None) -> np.ndarray:
+        rows = self._rows[block]
+        return np.asarray(self._pass(passes.values, (), block, move))[: rows.stop - rows.start]
+
+    def _pass(self, fn: Callable[..., Any], options: tuple[str, ...], block: int, move: Move | None, *more: Any) -> Any:
+        rows, scores = self._rows[block], self._scores
+        if move is not None:
+            row_kernels.shift(scores[rows], move.leaf[rows], move.values, self._trial[rows])
+            scores = self._trial
+        padded = scores[rows.start : rows.start + self._size]
+        with jax.enable_x64(True):  # the setting is per thread
+            return self.loss.run(fn, options, padded, *more, self._data[block], self.context)
+
+    def _sum(self, add: Callable[[int, slice, np.ndarray], None], shape: tuple[int, ...]) -> np.ndarray:
+        n_blocks = len(self._rows)
+        n_stripes = max(1, min(n_blocks, _STRIPES))
+        stripes = [np.zeros(shape) for _ in range(n_stripes)]
+
+        def run_stripe(stripe: int) -> None:
+            for block in range(stripe, n_blocks, n_stripes):
+                add(block, self._rows[block], stripes[stripe])
+
+        if n_stripes == 1:
+            run_stripe(0)
+            sums = stripes[0]
+        else:
+            spread(run_stripe, n_stripes, self._n_threads)
+            with np.errstate(all="ignore"):
+                sums = np.sum(stripes, axis=0)
+        return sums if self._total is None else self._total(sums)

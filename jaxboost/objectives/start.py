@@ -1,0 +1,136 @@
+"""The start value: the constant that minimises the loss, from a search that assumes no scale."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from jaxboost.objectives import diagnosis
+from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.scores import Scores
+from jaxboost.objectives.step import Penalties, SafeStep
+from jaxboost.objectives.terrain import Sample, Terrain, survey
+
+_POWERS = 10.0 ** np.arange(-20, 20.1, 0.5)
+_LEVELS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9, 0.03, 0.97, 0.0, 1.0])
+_COORDINATE_OUTPUTS = 16  # with more outputs than this, the coarse search moves them together
+
+
+class Start:
+    """Finds where to start, and leaves ``scores`` there. ``raw`` is (n, K) or (1, K): the offset, or a model's scores."""
+
+    def __init__(self, scores: Scores, raw: np.ndarray) -> None:
+        self.scores, self.loss, self._raw = scores, scores.loss, raw
+        self.sample = Sample(self.loss)
+        self.base = np.zeros(self.loss.k)
+        self.undefined = False  # no constant has a loss, as with a correlation
+
+    def given(self, base: np.ndarray, why: str) -> Terrain:
+        """Start from ``base``, after checking that training can."""
+        self._move_to(base)
+        if not np.isfinite(float(self.scores.value())):
+            raise diagnosis.not_finite(self.scores, why)
+        return self._checked_terrain()
+
+    def best(self, kind: Hessian) -> Terrain:
+        """Start from the constant that minimises the loss."""
+        self._enter_domain()
+        if self.undefined:
+            return Terrain.assumed(np.ones(self.loss.k))
+        terrain = self._refine(self._checked_terrain(), kind)
+        return survey(self.sample, self._at_sample(), terrain, self.scores.context, slack=1.5)
+
+    def _move_to(self, base: np.ndarray) -> None:
+        self.base = base
+        self.scores.reset(self._raw + base)
+
+    def _at_sample(self) -> np.ndarray:
+        rows = self.sample.rows
+        return (self._raw[rows] if len(self._raw) > 1 else self._raw.repeat(len(rows), axis=0)) + self.base
+
+    def _checked_terrain(self) -> Terrain:
+        diagnosis.require_trainable(self.scores, self.sample)
+        guess = Terrain.assumed(np.full(self.loss.k, self._hints()[1]))
+        return survey(self.sample, self._at_sample(), guess, self.scores.context)
+
+    def _hints(self) -> tuple[np.ndarray, float]:
+        """Values worth trying if pred is in the units of y, and the spread of y: results must follow y's units."""
+        y = self.sample.y.astype(np.float64)
+        y = np.sort(y[np.isfinite(y)]) if np.isfinite(y).any() else np.zeros(1)
+        quantiles = y[((len(y) - 1) * _LEVELS).astype(int)]
+        return quantiles, float(np.abs(y - quantiles[0]).mean() or abs(quantiles[0]) or 1.0)
+
+    def _enter_domain(self) -> None:
+        """Find a good constant on the sample that has a finite loss on every row."""
+        if self.loss.coupled:
+            return self._enter_coupled()
+        suspects = np.empty(0, int)
+        for _ in range(4):
+            self._coarse()
+            self._move_to(self.base)
+            if np.isfinite(float(self.scores.value())):
+                return None
+            bad, y = np.flatnonzero(~np.isfinite(self.scores.terms())), self.loss.targets.y
+            by_y = bad[np.argsort(y[bad].reshape(len(bad), y[:1].size)[:, 0])]
+            suspects = np.unique(np.concatenate([suspects, bad[:2], by_y[:4], by_y[-4:]]))
+            self.sample = Sample(self.loss, suspects)
+        raise diagnosis.not_finite(self.scores, "at every start value that was tried")
+
+    def _enter_coupled(self) -> None:
+        quantiles, spread = self._hints()
+        for value in (0.0, quantiles[0], 1.0, 0.5, spread, -1.0, quantiles[-1] + spread, quantiles[-2] - spread):
+            self._move_to(np.full(self.loss.k, value))
+            if np.isfinite(float(self.scores.value())):
+                return
+        self.base = np.zeros(self.loss.k)
+        self.scores.reset(self._raw + np.random.default_rng(0).normal(size=(self.loss.n, self.loss.k)))
+        self.undefined = bool(np.isfinite(float(self.scores.value())))
+        if not self.undefined:
+            raise diagnosis.not_finite(self.scores, "at every start value that was tried")
+
+    def _coarse(self) -> None:
+        """Coordinate search over a signed log grid and the quantiles of y."""
+        k, (quantiles, spread) = self.loss.k, self._hints()
+        grid = spread * np.column_stack([_POWERS, -_POWERS]).ravel()
+        directions = [*np.eye(k)] if k <= _COORDINATE_OUTPUTS else []
+        together = [np.ones(k)] * (k > 1)
+        for _ in range(8):
+            improved = False
+            for direction in directions or together:
+                hints = quantiles - self.base @ direction / direction.sum()
+                gained, finite = self._best_of(np.concatenate([[0], grid, hints]), direction)
+                if not finite and together:
+                    gained, finite = self._best_of(np.concatenate([[0], grid, hints]), together[0])
+                improved |= gained
+            if not improved or (k == 1 and finite):
+                return
+
+    def _best_of(self, steps: np.ndarray, direction: np.ndarray) -> tuple[bool, bool]:
+        """Move by the best step. Returns whether that gained much, and whether all the sample's terms are finite."""
+        terms = self.sample.scan(steps[:, None] * direction, self._at_sample(), self.scores.context)
+        finite = np.isfinite(terms)
+        n_bad = (~finite).sum(1)
+        totals = np.where(n_bad == n_bad.min(), np.where(finite, terms, 0.0).sum(1), np.inf)
+        # The shortest step that is almost the best: a class that the sample lacks must not pull the start far away.
+        gain = min(totals[0] - totals.min(), np.abs(np.diff(np.sort(terms[totals.argmin()])[[0, -1]]))[0] or np.inf)
+        margin = 1e-3 * gain if np.isfinite(gain) else 0.0
+        good = np.flatnonzero(totals <= totals.min() + margin + 1e-12 * abs(totals.min()))
+        choice = good[np.abs(steps[good]).argmin()] if len(good) else 0
+        self.base = self.base + steps[choice] * direction
+        spread = np.abs(terms[choice] - terms[choice].mean()).sum()
+        return bool(not totals[0] - totals[choice] <= 0.1 * spread and choice), bool(n_bad.min() == 0)
+
+    def _refine(self, terrain: Terrain, kind: Hessian) -> Terrain:
+        """Take full safe steps with a tree of one leaf, on every row, until they vanish."""
+        k, scores = self.loss.k, self.scores
+        step = SafeStep(scores, kind, Penalties(), self.sample, {"terrain": asdict(terrain)}, False, settling=True)
+        step.refresh()
+        leaf, count = scores.root(), np.array([scores.n_rows])
+        for iteration in range(40):
+            step.begin_round(iteration)
+            move = np.asarray(step.advance(leaf, count, None, np.arange(k), 1.0))[0]
+            self.base = self.base + move
+            precision = 1e-6 if k == 1 else 1e-2 if step.terrain.rough and iteration > 3 else 1e-4
+            if (np.abs(move) <= precision * step.terrain.reach).all():
+                break
+        self._move_to(self.base)
+        return step.terrain

@@ -1,0 +1,239 @@
+"""The three steps: how derivatives are handed to a learner, and how a tree's leaves get their values.
+
+docs/method.md derives them.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxboost.learner.interface import Array, Derivatives
+from jaxboost.objectives.leaves import Leaves
+from jaxboost.objectives.passes import Dials, Hessian
+from jaxboost.objectives.scores import Move, Scores
+from jaxboost.objectives.terrain import Sample, Terrain, first_order, survey
+from jaxboost.objectives.trace_errors import LossError
+
+_SURVEY_EVERY = 8  # rounds, while the Newton step is trusted
+_OWN_RIDGE = 4.0  # a leaf's ridge is at most this many times what its own curvature would give
+_XGBOOST_LEAST_GAIN = 1e-6
+
+
+@dataclass(frozen=True)
+class Penalties:
+    reg_lambda: float = 0.0
+    reg_alpha: float = 0.0
+    gamma: float = 0.0
+    min_child_weight: float | None = None
+
+
+class NewtonStep:
+    """The textbook second-order step and nothing else. It holds the derivatives at the current scores."""
+
+    def __init__(self, scores: Scores, kind: Hessian, penalties: Penalties) -> None:
+        self.scores, self.kind, self.penalties = scores, kind, penalties
+        self.n_rows = scores.n_rows
+        self.total = np.nan  # the loss at the current scores
+        self._sizes = np.empty(0)
+        self._dials = np.ones((len(Dials._fields), scores.loss.k))
+
+    def state(self) -> dict[str, Any]:
+        """What a continued fit needs, to take the very steps that this one would."""
+        return {}
+
+    def refresh(self) -> None:
+        """Derive at the current scores: at first, and when the loss has changed."""
+        self._keep(self.scores.derive(self.kind, "exact", self._dials))
+
+    def begin_round(self, iteration: int) -> None:
+        """Look around, before the round's trees are grown."""
+
+    def derivatives(self, outputs: np.ndarray, seed: int, in_sample: Array | None) -> Derivatives:
+        """The input of a learner whose tree moves ``outputs``."""
+        k, dials, penalties = self.scores.loss.k, Dials(*self._dials), self.penalties
+        grad, hess, grad_size, hess_size = self.scores.grad, self.scores.hess, self._sizes[:k], self._sizes[k:]
+        if len(outputs) < k:
+            columns = outputs
+            if self.kind == "full":
+                pairs = np.isin(np.triu_indices(k, 1), outputs).all(0)
+                columns = np.concatenate([outputs, k + np.flatnonzero(pairs)])
+            grad, hess = grad.take(outputs, axis=1), hess.take(columns, axis=1)
+            grad_size, hess_size = grad_size[outputs], hess_size[columns]
+        mean_hess = hess_size[: len(outputs)] / self.n_rows
+        ridge, least_hess, least_gain = self._limits(mean_hess)
+        return Derivatives(
+            grad=grad,
+            hess=hess,
+            grad_size=grad_size,
+            hess_size=hess_size,
+            reg_lambda=ridge,
+            reg_alpha=penalties.reg_alpha * (dials.scale * dials.unit)[outputs],
+            gamma=max(penalties.gamma * float(dials.scale[0]), least_gain),
+            min_child_weight=least_hess,
+            row_hess=float(mean_hess.sum()),
+            noise_gain=float(((grad_size / self.n_rows) ** 2 / np.maximum(mean_hess, 1e-30)).sum()),
+            seed=seed,
+            in_sample=in_sample,
+        )
+
+    def advance(self, leaf: Array, count: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+        """Give a tree its (m, K) values and add them to the scores."""
+        leaves = self._leaves(leaf, count, outputs)[0]
+        values = rate * self._bounded(leaves.newton(), bounds, outputs)
+        self._keep(self.scores.derive(self.kind, "exact", self._dials, Move(leaf, values)))
+        if not np.isfinite(self.total):
+            raise LossError(
+                f'The training loss became {self.total} with step="newton", which takes -G/H whatever it leads to. '
+                'Use step="auto", which is safe on any loss.'
+            )
+        self.scores.commit()
+        return values
+
+    def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """The learner's lambda, least child weight and least gain."""
+        least = self.penalties.min_child_weight
+        return np.full(len(mean_hess), self.penalties.reg_lambda), 1.0 if least is None else least, _XGBOOST_LEAST_GAIN
+
+    def _keep(self, sums: Array) -> None:
+        sums = np.asarray(sums)
+        self.total, self._sizes = float(sums[0]), sums[1:]
+
+    def _leaves(self, leaf: Array, count: Array, outputs: np.ndarray) -> tuple[Leaves, Array]:
+        """The leaves' problem in the loss's own units, and each leaf's sum of |g|."""
+        k, dials, sums = self.scores.loss.k, Dials(*self._dials), self.scores.leaf_sums(leaf, len(count))
+        moves = np.zeros(k, bool)
+        moves[outputs] = True
+        per_grad, cross = 1 / (dials.scale * dials.unit), None
+        if self.kind == "full":
+            first, second = np.triu_indices(k, 1)
+            cross = sums[:, 3 * k :] * (per_grad[first] / dials.unit[second])
+        grad, hess = sums[:, :k] * (per_grad * moves), sums[:, 2 * k : 3 * k] * (per_grad / dials.unit)
+        ridge, alpha = self.penalties.reg_lambda, self.penalties.reg_alpha
+        leaves = Leaves(self.scores, leaf, count, grad, hess, cross, ridge, alpha, np.full(k, np.inf), moves)
+        return leaves, sums[:, k : 2 * k] * per_grad
+
+    def _bounded(self, values: Array, bounds: Array | None, outputs: np.ndarray, stretch: Array = 1.0) -> Array:
+        """Keep a monotone tree monotone."""
+        if bounds is None:
+            return values
+        xp, every = values.__array_namespace__(), np.arange(values.shape[1])
+        bounds = bounds[:, :, np.searchsorted(outputs, every).clip(max=len(outputs) - 1)] * Dials(*self._dials).unit
+        return xp.where(np.isin(every, outputs), xp.clip(values, stretch * bounds[:, 0], stretch * bounds[:, 1]), 0.0)
+
+
+class SafeStep(NewtonStep):
+    """A Newton step where it does what it predicts, and a line search on the true loss where it does not.
+
+    With ``gradient`` it is Friedman's step: equal curvature for every row, and always the search. With ``settling``
+    it looks for the start value, where several outputs need the search to converge quickly.
+    """
+
+    def __init__(
+        self, scores: Scores, kind: Hessian, penalties: Penalties, sample: Sample, state: dict[str, Any], gradient: bool, settling: bool = False
+    ) -> None:
+        super().__init__(scores, kind, penalties)
+        self._sample, self._gradient = sample, gradient
+        self._always_search = gradient or (settling and (scores.loss.k > 1 or scores.loss.coupled))
+        self.terrain = self._upcoming = Terrain(**state["terrain"])  # of the derivatives held, and of the next ones
+        self._misled: bool = state.get("misled", False)  # the last search ended far from the Newton step
+        self._untried: bool = state.get("untried", True)  # no step yet: the start value may sit in a kink
+
+    def state(self) -> dict[str, Any]:
+        return {"terrain": asdict(self.terrain), "misled": self._misled, "untried": self._untried}
+
+    def refresh(self) -> None:
+        self._keep(self._derive(None))
+        self._settle()
+
+    def begin_round(self, iteration: int) -> None:
+        due = (self._searching and not self.scores.loss.coupled) or iteration % _SURVEY_EVERY == 1
+        if due and not self._untried and np.isfinite(self.total):
+            self._upcoming = survey(self._sample, self.scores.raw(self._sample.rows), self.terrain, self.scores.context)
+
+    def advance(self, leaf: Array, count: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+        leaves, grad_size = self._leaves(leaf, count, outputs)
+        terrain, xp, k = self.terrain, leaves.xp, self.scores.loss.k
+        # With the mean curvature alone, a leaf of rare counts beside large ones would hardly move.
+        own = grad_size / terrain.radius if terrain.rough else xp.maximum(leaves.hess, grad_size / terrain.radius)
+        own = own * (_OWN_RIDGE * count[0] / self.n_rows) / xp.maximum(count, 1)[:, None]
+        mean = self._sizes[k : 2 * k] * (terrain.loss_unit / terrain.reach**2 / self.n_rows)
+        leaves.ridge, leaves.radius = self.penalties.reg_lambda * xp.minimum(mean, own), terrain.radius
+        searching, self._untried = self._searching, False
+        values = None if searching else self._newton(leaves, bounds, outputs, rate)
+        return self._search(leaves, bounds, outputs, rate) if values is None else values
+
+    @property
+    def _searching(self) -> bool:
+        return self._always_search or self.terrain.rough or self._misled or self._untried
+
+    def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
+        least = self.penalties.min_child_weight
+        least = (5.0 if self.terrain.rough else 0.0) if least is None else least
+        return self.penalties.reg_lambda * mean_hess, least * float(mean_hess.sum()), 0.0
+
+    def _newton(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array | None:
+        xp, full = leaves.xp, leaves.newton()
+        excess = xp.maximum(xp.abs(full) / leaves.radius, 1.0)
+        if leaves.cross is not None:
+            excess = excess.max(axis=1, keepdims=True)
+        values = rate * self._bounded(full / excess, bounds, outputs)
+        gains = -leaves.grad * values
+        far_to_go = (gains * (excess > 4)).sum() > gains.sum() / 2
+        wanted = xp.where(far_to_go, xp.inf, xp.maximum(leaves.predicted_decrease(values) / 2, 0.0))
+        return values if self._attempt(leaves, values, wanted) else None
+
+    def _search(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+        xp, coupled, dials = leaves.xp, self.scores.loss.coupled, Dials(*self._dials)
+        tolerance = 0.2 if rate <= 0.5 else max(0.2 * (1 - rate), 1e-3)  # a shrunken step needs no precise length
+        values, multiple = leaves.searched(dials.cap, dials.nudge, tolerance, 3 if coupled and self._misled else 1)
+        gains = xp.abs(leaves.grad * values).sum(1)
+        stretch = xp.maximum(xp.nan_to_num((gains * multiple).sum() / gains.sum()), 1e-30)
+        values = rate * self._bounded(values, bounds, outputs, stretch)
+        values = self._descend(leaves, values, separately=not coupled and bounds is None)
+        off = (gains > 0) & ((multiple < 0.4) | (multiple > 2.5))
+        rows = leaves.count * (gains > 0)
+        self._misled = bool(((gains * off).sum() > gains.sum() / 2) | ((rows * off).sum() > rows.sum() / 3))
+        return values
+
+    def _descend(self, leaves: Leaves, values: Array, separately: bool) -> Array:
+        """Take as much of a step as does not raise the loss. Shrinking can undo descent on a non-convex loss."""
+        if self._attempt(leaves, values):
+            return values
+        xp = leaves.xp
+        if separately:  # hold back the worst leaves, and no more than needed: choosing by luck is overfitting
+            changes = leaves.changes(values)
+            ordered = xp.sort(changes)
+            worst_kept = xp.where(xp.cumsum(ordered) < 0, ordered, 0.0).max()
+            options = [xp.where((changes <= worst_kept)[:, None], values, 0.0)]
+        else:
+            options = [values * factor for factor in (0.25, 1 / 32, 1 / 1024)]
+        for option in options:
+            if self._attempt(leaves, option):
+                return option
+        total = self.total
+        self.refresh()
+        self.total = total
+        return xp.zeros_like(values)
+
+    def _attempt(self, leaves: Leaves, values: Array, wanted: Array = 0.0) -> bool:
+        """Take a step if it lowers the loss by ``wanted``. The pass that tells also gives the next derivatives."""
+        sums, before = np.asarray(self._derive(Move(leaves.leaf, values))), self.total
+        rounding = 1e-15 * abs(before)
+        if not np.isfinite(sums[0]) or sums[0] > before - float(wanted) + rounding:
+            return False
+        self.scores.commit()
+        self._keep(sums)
+        self._settle()
+        self.total = min(self.total, before)
+        return True
+
+    def _derive(self, move: Move | None) -> Array:
+        rough = self._upcoming.rough or self._untried or self._gradient
+        return self.scores.derive(self.kind, "rough" if rough else "smooth", self._upcoming_dials(), move)
+
+    def _upcoming_dials(self) -> np.ndarray:
+        return first_order(self._upcoming) if self._gradient else self._upcoming.dials
+
+    def _settle(self) -> None:
+        self.terrain, self._dials = self._upcoming, self._upcoming_dials()

@@ -1,0 +1,119 @@
+"""What the loss looks like around the current scores, measured on a sample of rows in the problem's own units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxboost.objectives import passes
+from jaxboost.objectives.loss import Context, Loss
+from jaxboost.objectives.passes import Dials
+
+BLEND = 0.3  # the share of the mean curvature in a row's curvature, where h alone misleads
+KNEE = 4.0  # in reaches: beyond it a leaf's penalty grows linearly, so that a distant leaf can travel
+TIE = 1e-6  # in reaches: a row this close to a kink sits in it
+_CEILING = 30.0  # in mean curvatures: a spike of h at a rounded kink must not pin its leaf
+_ROUGH_BEND, _ROUGH_CONCAVE = 2.5, 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Terrain:
+    """Arrays are (K,). Slopes and curvatures are per unit of weight."""
+
+    reach: np.ndarray  # the move that changes g by half of its size
+    radius: np.ndarray  # how far the quadratic model is trusted
+    slope: np.ndarray  # the mean |g|
+    cap: np.ndarray  # the median |g| where most rows are concave, else inf
+    rough: bool  # kinked or non-convex: h does not tell how g changes over the reach
+    loss_unit: float  # a typical row's change of loss over the reach
+
+    @classmethod
+    def assumed(cls, reach: np.ndarray) -> "Terrain":
+        return cls(reach, KNEE * reach, 1 / reach, np.full(len(reach), np.inf), True, 1.0)
+
+    @cached_property
+    def dials(self) -> np.ndarray:
+        ones, mean = np.ones_like(self.reach), self.slope / (2 * self.reach)
+        share = np.where(np.isfinite(self.cap), 0.0, 1 - BLEND) if self.rough else ones
+        ceiling = _CEILING * mean if self.rough else np.inf * ones
+        scale = ones / self.loss_unit
+        return np.stack(Dials(self.reach, scale, TIE * self.reach, self.cap, share, ceiling, (1 - share) * mean))
+
+
+class Sample:
+    """A few rows, as one block, for questions that need no full pass. Coupled rows cannot be sampled."""
+
+    def __init__(self, loss: Loss, include: np.ndarray | None = None) -> None:
+        self.loss, size = loss, loss.n if loss.coupled else int(np.clip(2**17 // loss.k**2, 64, 512))
+        self.rows = np.arange(loss.n) if loss.n <= size else np.random.default_rng(0).choice(loss.n, size, False)
+        if include is not None and loss.n > size:
+            self.rows = np.concatenate([include, self.rows[~np.isin(self.rows, include)]])[:size]
+        self._size, self._data = size, loss.data(self.rows, size)
+        self.y = loss.targets.y[self.rows]
+        self.weight = np.ones(len(self.rows)) if loss.weight is None else loss.weight[self.rows]
+
+    def _padded(self, scores: np.ndarray) -> np.ndarray:
+        return scores.take(np.arange(self._size), axis=0, mode="clip")
+
+    def scan(self, moves: np.ndarray, scores: np.ndarray, context: Context) -> np.ndarray:
+        """(C, rows): the terms at the sample's ``scores`` plus each of the (C, K) moves."""
+        terms = self.loss.run(passes.scan, (), moves, self._padded(scores), self._data, context)
+        return np.asarray(terms)[:, : len(self.rows)]
+
+    def surroundings(self, scores: np.ndarray, terrain: Terrain, context: Context) -> np.ndarray:
+        result = self.loss.run(passes.surroundings, (), self._padded(scores), terrain.dials, self._data, context)
+        return np.asarray(result)[:, : len(self.rows)]
+
+    def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
+        """Whether the full Hessian should pay: rows are convex, tie their outputs together, and pin them jointly."""
+        results = self.loss.run(passes.blocks, (), self._padded(scores), self._data, context)
+        blocks, convex = (np.asarray(result)[: len(self.rows)] for result in results)
+        scale = np.sqrt(np.abs(np.diagonal(blocks.mean(0))))
+        if convex.mean() < 0.9 or not scale.all():
+            return False
+        blocks = blocks / np.outer(scale, scale)
+        cross = np.abs(blocks).mean(0) - np.eye(len(scale))
+        return bool(cross.max() > 0.3 and np.linalg.eigvalsh(blocks.mean(0))[0] > 1e-6)
+
+
+def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Context, slack: float = 3.0) -> Terrain:
+    """Measure the terrain at the sample's ``scores``, looking again until the reach is right within ``slack``."""
+    weight = sample.weight[:, None]
+    for attempt in range(60):
+        looked = sample.surroundings(scores, terrain, context)
+        g, h = np.nan_to_num(looked[:2], nan=0.0, posinf=0.0, neginf=0.0)
+        sides = np.where(np.isfinite(looked[2:]), looked[2:], -g)  # the edge of the domain is a wall
+        reach, moving = terrain.reach, g != 0
+        concave = ((h * reach < -1e-6 * np.abs(g)) & moving).sum(0) / np.maximum(moving.sum(0), 1)
+        cap = _cap(g, weight, concave > 0.5) if not sample.loss.coupled else terrain.cap
+        if np.isfinite(cap).any():
+            g, sides = np.clip(g, -cap * weight, cap * weight), np.clip(sides, -cap * weight, cap * weight)
+        size = np.abs(g).sum(0)
+        change = (np.abs(sides - g) * (moving | (h != 0) | (sides[0] * sides[1] >= 0))).sum((0, 1)) / 2
+        ratio = np.where(size > 0, np.clip(size / 2 / change, 2.0**-16, 16 if attempt < 2 else 4096), 1.0)
+        # How much h changes over the reach, as a multiple of h.
+        bend = (np.abs(sides[0] - g - h * reach) + np.abs(g - sides[1] - h * reach)).sum(0) / (np.abs(h).sum(0) * reach)
+        bend = np.where(size > 0, np.nan_to_num(bend, nan=np.inf), 1.0)
+        rough = bool((bend > _ROUGH_BEND).any() or (concave > _ROUGH_CONCAVE).any())
+        radius = KNEE * reach if rough else 2 * reach / np.maximum(bend, 1e-30)
+        new_reach = np.clip(reach * (ratio if attempt == 0 and not rough else np.sqrt(ratio)), 1e-100, 1e100)
+        slope = np.where(size > 0, size / weight.sum(), terrain.slope)
+        loss_unit = max(float((slope * new_reach).mean() * weight.mean()), 1e-200)
+        terrain = Terrain(new_reach, radius, slope, cap, rough, loss_unit)
+        if np.abs(np.log(ratio)).max() <= np.log(slack) + attempt / 16:
+            break
+    return terrain
+
+
+def _cap(g: np.ndarray, weight: np.ndarray, mostly_concave: np.ndarray) -> np.ndarray:
+    """In the tails of a redescending loss, the few rows near their minimum would drown the others."""
+    cap = np.full(g.shape[1], np.inf)
+    for j in np.flatnonzero(mostly_concave):
+        cap[j] = np.median(np.abs(g / weight)[g[:, j] != 0, j])
+    return cap
+
+
+def first_order(terrain: Terrain) -> np.ndarray:
+    """Dials for Friedman's step: every row has the same curvature per unit of weight."""
+    dials = Dials(*terrain.dials)
+    return np.stack(dials._replace(share=0 * dials.share, floor=terrain.slope / (2 * terrain.reach)))
