@@ -21,9 +21,20 @@ def shrink(g, alpha):
     return g - g.clip(-alpha, alpha)
 
 
-def pair_score(g_left, h_left, g_right, h_right):
-    """``g_left**2 / h_left + g_right**2 / h_right`` for one output, with one division."""
-    return (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right)
+def centered_score(g_left, h_left, g_right, h_right, center, alpha, has_alpha):
+    """One output's score of two children, less ``2 * center * (g_left + g_right) - center**2 * (h_left + h_right)``.
+
+    That term is the same for all splits of a node. With ``center`` the node's own ``g / h``, what is left is about the
+    gain, so float32 is enough. This function applies ``alpha`` itself.
+    """
+    if has_alpha:
+        cut_left, cut_right = g_left.clip(-alpha, alpha), g_right.clip(-alpha, alpha)
+        g_left, g_right = g_left - cut_left, g_right - cut_right
+    g_left, g_right = g_left - center * h_left, g_right - center * h_right
+    score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right)
+    if has_alpha:
+        score = score - (2.0 * center) * (cut_left + cut_right)
+    return score
 
 
 def triangle_row(i, k):

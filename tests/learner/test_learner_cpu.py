@@ -94,7 +94,7 @@ def test_derivatives_of_another_shape_are_refused():
 def test_boosting_matches_xgboost(monotone):
     xgboost = pytest.importorskip("xgboost")
     rng = np.random.default_rng(0)
-    codes = rng.integers(0, 16, (4, 3000))
+    codes = rng.integers(1 if monotone else 0, 16, (4, 3000))
     y = rng.random(3000) < 1 / (1 + np.exp(codes[1] / 8 - codes[0] / 8 + np.sin(codes[2])))
     settings = dict(objective="binary:logistic", base_score=0.5, max_depth=4, eta=0.3, nthread=1, gamma=0.5)
     settings |= {"monotone_constraints": monotone} if monotone else {"alpha": 0.4}

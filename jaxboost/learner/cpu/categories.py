@@ -20,7 +20,7 @@ def levels_needed(n_bins: int, n_outputs: int) -> int:
 
 
 @helper
-def _bin_sum(s: State, node: int, planes: I32, plane: int, lane: int, b: int) -> float:
+def _bin_sum(s: State, node: int, planes: I32, plane: int, lane: int, b: int) -> int:
     sums = planes + lane * plane
     return s.sums[node * s.n_lanes + lane] - sums[plane - 1] if b == 0 else sums[b - 1] - (sums[b - 2] if b > 1 else 0)
 
@@ -108,7 +108,7 @@ def search_categories(s: State, w: Scratch, node: int, feature: int, planes: I32
         rank[groups[i]] = i
     clear(w.candidates, n * s.n_lanes)
     for lane in range(s.n_lanes):
-        sums, w.added[lane] = w.candidates + lane * n, 0.0
+        sums, w.added[lane] = w.candidates + lane * n, 0
         for i in range(n_seen):
             sums[int(rank[group_of[i]])] += _bin_sum(s, node, planes, plane, lane, seen[i])
         for i in range(1, n):

@@ -76,7 +76,7 @@ def _add_node(s: State, parent: int, is_right: int) -> int:
     s.merit[node], s.priority[node], s.is_parted[node] = -np.inf, np.inf, 0
     sums, left = s.sums + node * lanes, s.left_sums + parent * lanes
     for lane in range(lanes):
-        sums[lane] = 0.0 if node == 0 else s.sums[parent * lanes + lane] - left[lane] if is_right else left[lane]
+        sums[lane] = 0 if node == 0 else s.sums[parent * lanes + lane] - left[lane] if is_right else left[lane]
     for k in range(s.n_outputs):
         curvature += sums[k] * s.unit[k]
     has_rows = s.min_samples_leaf == 1 or sums[lanes - 1] >= 2 * s.min_samples_leaf

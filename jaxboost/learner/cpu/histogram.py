@@ -5,7 +5,6 @@
 import functools
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -13,19 +12,13 @@ from numba.extending import intrinsic
 from jaxboost.learner.cpu.jobs import lock
 from jaxboost.learner.cpu.native import atomic_write, call, callee, clear
 from jaxboost.learner.cpu.state import Scratch, State
-from jaxboost.learner.cpu.vectors import BLOCK, shuffle
+from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS, emit_repeat, shuffle
 
-_INTEGERS = ir.VectorType(cgutils.int32_t, BLOCK)
 _index = cgutils.intp_t
 
 
 def _block_at(builder, pointer, offset):
-    return builder.bitcast(builder.gep(pointer, [offset]), _INTEGERS.as_pointer())
-
-
-def _repeat(builder, number):
-    first = builder.insert_element(_INTEGERS(None), builder.trunc(number, cgutils.int32_t), cgutils.int32_t(0))
-    return shuffle(builder, first, first, [0] * BLOCK)
+    return builder.bitcast(builder.gep(pointer, [offset]), INTEGERS.as_pointer())
 
 
 def _transpose(builder, vectors):
@@ -39,7 +32,7 @@ def _transpose(builder, vectors):
 def _running_sums(builder, vector):
     # Index 8 is a zero. The first two steps stay within 128-bit halves, where shuffles are cheap.
     for indices in ((8, 0, 1, 2, 8, 4, 5, 6), (8, 8, 0, 1, 8, 8, 4, 5), (8, 8, 8, 8, 3, 3, 3, 3)):
-        vector = builder.add(vector, shuffle(builder, vector, _INTEGERS(None), indices))
+        vector = builder.add(vector, shuffle(builder, vector, INTEGERS(None), indices))
     return vector
 
 
@@ -52,26 +45,26 @@ def _cumulate(typing_context, planes, cells, n_cells, n_lanes, keep, width):
     def generate(context, builder, signature, args):
         planes, cells, n_cells, n_lanes, keep = args[:5]
         plane = builder.and_(builder.add(n_cells, _index(BLOCK - 1)), _index(-BLOCK))
-        carries = [cgutils.alloca_once(builder, _INTEGERS) for _ in range(group)]
+        carries = [cgutils.alloca_once(builder, INTEGERS) for _ in range(group)]
         with cgutils.for_range_slice(builder, _index(0), n_lanes, _index(group)) as (first_lane, _):
             for carry in carries:
-                builder.store(_INTEGERS(None), carry)
+                builder.store(INTEGERS(None), carry)
             with cgutils.for_range_slice(builder, _index(0), plane, _index(BLOCK)) as (first_bin, _):
                 source = builder.gep(cells, [builder.add(builder.mul(first_bin, _index(lanes)), first_lane)])
                 blocks = [_block_at(builder, source, _index(i * max(lanes, BLOCK))) for i in range(group)]
-                remaining = _repeat(builder, builder.sub(n_cells, first_bin))
-                is_real = builder.icmp_signed("<", _INTEGERS(list(range(BLOCK))), remaining)
+                remaining = emit_repeat(builder, builder.trunc(builder.sub(n_cells, first_bin), cgutils.int32_t))
+                is_real = builder.icmp_signed("<", INTEGERS(list(range(BLOCK))), remaining)
                 for i, vector in enumerate(_transpose(builder, [builder.load(block, align=4) for block in blocks])):
                     lane = builder.add(first_lane, _index(i))
                     with builder.if_then(builder.icmp_signed("<", lane, n_lanes), likely=True):
-                        sums = _running_sums(builder, builder.select(is_real, vector, _INTEGERS(None)))
+                        sums = _running_sums(builder, builder.select(is_real, vector, INTEGERS(None)))
                         carry = builder.load(carries[i])
                         builder.store(builder.add(carry, shuffle(builder, sums, sums, [BLOCK - 1] * BLOCK)), carries[i])
                         target = _block_at(builder, planes, builder.add(builder.mul(lane, plane), first_bin))
-                        kept = builder.and_(builder.load(target), _repeat(builder, keep))
+                        kept = builder.and_(builder.load(target), emit_repeat(builder, keep))
                         builder.store(builder.add(kept, builder.add(sums, carry)), target)
 
-    return types.none(planes, cells, types.int64, types.int64, types.int64, width), generate
+    return types.none(planes, cells, types.int64, types.int64, types.int32, width), generate
 
 
 @functools.cache

@@ -97,7 +97,7 @@ class CpuLearner:
         """The node id of each row's leaf, for other rows with the same binning."""
         if bins not in self._routers:
             s = rows.table_state(bins, min(self._n_threads, max(16 * bins.n_rows // MIN_CYCLES_PER_THREAD, 1)))
-            self._routers[bins] = s, [Scratch(column=np.empty(s.shard_rows, np.uint16)) for _ in range(s.n_threads)]
+            self._routers[bins] = s, [Scratch(sides=np.empty(s.shard_rows, np.uint8)) for _ in range(s.n_threads)]
         s, scratch = self._routers[bins]
         m, segments = len(tree.left), np.zeros((2, s.n_shards * len(tree.left)), np.int32)
         s.update(n_nodes=m, capacity=m, segment_start=segments[0], segment_size=segments[1])
@@ -140,7 +140,7 @@ def _link_kernels(s: State) -> None:
         "build_piece": build_kernel(s.width),
         "search_panel": search.search_panel,
         "search_builds": search.search_builds,
-        "scan": scan.scan_general if is_general else scan.scan_plain,
+        "scan": scan.scan_general if is_general else scan.plain_scan(s.n_outputs == 1, s.min_samples_leaf > 1),
         "score_node": scan.score_general if is_general else scan.score_plain,
         "partition_batch": rows.partition_batch,
         "label_shard": rows.label_shard,
@@ -157,26 +157,28 @@ def _allocate(s: State) -> None:
     s.update(n_slots=slots, max_batch=1 if s.best_first else slots // 2)
     s.allocate(histograms=slots * s.histogram_size, slot_owner=slots, slot_features=slots * s.n_features)
     s.allocate(panel_locks=slots * s.n_panels, pieces_done=slots * s.n_panels, tree_features=s.n_features)
-    s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, values=s.n_rows * s.width, leaf=s.n_rows)
-    s.allocate(sizes=s.n_lanes, unit=s.n_lanes, per_unit=s.n_lanes, reg_lambda=s.n_outputs, reg_alpha=s.n_outputs)
+    s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, leaf=s.n_rows)
+    s.allocate(values=s.n_shards * s.shard_rows * s.width)
+    s.allocate(sizes=s.n_lanes, unit=s.n_lanes, per_unit=s.n_lanes)
+    s.allocate(**dict.fromkeys(["reg_lambda", "reg_alpha", "ridge", "alpha", "worth"], s.n_outputs))
 
 
 def _allocate_nodes(s: State, capacity: int) -> None:
     per_node = "left right feature threshold missing_left gain count weight parent depth may_swap score merit"
-    per_node += " node_locks priority slot sibling n_pieces may_split is_parted queue"
+    per_node += " baseline node_locks priority slot sibling n_pieces may_split is_parted queue"
     sizes = dict.fromkeys(per_node.split(), 1) | dict.fromkeys(["sums", "left_sums"], s.n_lanes)
     sizes |= dict.fromkeys(["segment_start", "segment_size", "segment_weight"], s.n_shards)
     sizes |= dict.fromkeys(["categories", "other_categories"], s.n_words)
-    sizes |= {"bounds": 2 * s.n_outputs * s.is_monotone, "open_sets": s.n_sets}
+    sizes |= {"bounds": 2 * s.n_outputs * s.is_monotone, "centers": s.n_outputs, "open_sets": s.n_sets}
     s.capacity = capacity
     s.allocate(**{name: capacity * size for name, size in sizes.items()})
 
 
 def _new_scratch(s: State, n_cells: int) -> Scratch:
     w, longest = Scratch(), int(s.plane.max(initial=0)) + BLOCK
-    w.allocate(cells=n_cells * s.width, column=s.shard_rows, added=s.n_lanes, scores=longest, order=3 * longest)
+    w.allocate(cells=n_cells * s.width, sides=s.shard_rows, added=s.n_lanes, scores=longest, order=3 * longest)
     w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
-    w.allocate(vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
+    w.allocate(curvatures=2 * longest, vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
     return w
 
 
@@ -200,6 +202,6 @@ def _sum_over_processes(s: State, total: Callable[[np.ndarray], np.ndarray]) -> 
         parts = [s.count[: s.n_nodes], s.weight[: s.n_nodes]]
     else:
         return
-    summed = total(np.concatenate(parts, dtype=np.int32 if s.stage == SEARCH else np.float64, casting="unsafe"))
+    summed = total(np.concatenate(parts))
     for part, end in zip(parts, np.cumsum([len(part) for part in parts]), strict=True):
         part[:] = summed[end - len(part) : end]

@@ -10,7 +10,9 @@ import ctypes
 import inspect
 import operator
 import typing
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -117,7 +119,9 @@ class Struct:
     def __init_subclass__(cls) -> None:
         fields = {name: _numba_type(annotation) for name, annotation in inspect.get_annotations(cls).items()}
         layout = [(name, ctypes.c_double if kind == types.float64 else ctypes.c_int64) for name, kind in fields.items()]
-        cls._numba_type_ = _StructType(cls.__name__, fields)
+        # The name is in the signature of every kernel that takes the struct, so an edit retires their cached code.
+        digest = zlib.crc32(Path(inspect.getfile(cls)).read_bytes())
+        cls._numba_type_ = _StructType(f"{cls.__name__}{digest}", fields)
         cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": layout})
         items = {name: kind.item for name, kind in fields.items() if isinstance(kind, Pointer)}
         cls._dtypes = {name: np.dtype(str(getattr(item, "scalar", item))) for name, item in items.items()}
@@ -259,6 +263,36 @@ def clear(typing_context, pointer, count):
         cgutils.memset(builder, builder.bitcast(args[0], cgutils.voidptr_t), size, 0)
 
     return types.none(pointer, types.int64), generate
+
+
+def emit_prefetch(builder, pointer, offset):
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + 3 * [cgutils.int32_t])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    address = builder.gep(builder.bitcast(pointer, cgutils.voidptr_t), [cgutils.intp_t(offset)])
+    for_reading, into_all_caches, data = map(cgutils.int32_t, (0, 3, 1))
+    builder.call(function, [address, for_reading, into_all_caches, data])
+
+
+@intrinsic
+def prefetch(typing_context, pointer):
+    """Start to load a cache line. Any address is safe."""
+
+    def generate(context, builder, signature, args):
+        emit_prefetch(builder, args[0], 0)
+
+    return types.none(pointer), generate
+
+
+@intrinsic
+def assume_no_overlap(typing_context):
+    """Promise that the pointer arguments of the calling function do not overlap, which lets its loops be vectorised."""
+
+    def generate(context, builder, signature, args):
+        for argument in context.call_conv.get_arguments(builder.function):
+            if isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+
+    return types.none(), generate
 
 
 @intrinsic

@@ -7,12 +7,13 @@ import numpy as np
 from jaxboost.compiling import kernel
 from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.accumulate import COLUMN_STRIDE, dense_kernel, max_columns, sparse_kernel
-from jaxboost.learner.cpu.native import address_of
+from jaxboost.learner.cpu.native import CACHE_LINE, address_of
 from jaxboost.learner.cpu.state import State
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.threads import spread
 
-PANEL_BYTES = 32 * 1024
+L1_BYTES = 32 * 1024
+CACHED_TABLE_BYTES = 4 * 2**20
 SPARSE_PANEL_BYTES = 4 * 2**20
 MIN_COLUMNS = 4  # fewer would spend more on fetching the rows than the cache saves
 PACKED_BYTES = 16 * 1024  # the most that the cells of one packed column may take
@@ -68,10 +69,20 @@ def _pack(columns: list[Column], limit: int) -> list[Column]:
     return packed + [column for column in columns if column.n_cells > min(limit // 2, MAX_PACKED_BINS)]
 
 
-def _divide(columns: list[Column], width: int) -> list[list[Column]]:
-    """The fewest panels that fit the cache, about equal in columns."""
-    size = 4 * width * sum(min(column.n_cells, 256) for column in columns)
-    n_panels = max(-(-len(columns) // max_columns(width)), min(-(-size // PANEL_BYTES), len(columns) // MIN_COLUMNS))
+def _hot_bytes(columns: list[Column], width: int) -> int:
+    return 4 * width * sum(min(column.n_cells, 256) for column in columns)
+
+
+def _row_bytes(size: int) -> int:
+    """Pad a row so that it never straddles cache lines, if that costs little memory."""
+    padded = 1 << (size - 1).bit_length()
+    return padded if 4 * size >= 3 * padded else size
+
+
+def _divide(columns: list[Column], width: int, bits: int, budget: int) -> list[list[Column]]:
+    """The fewest panels whose cells take about ``budget`` bytes or less, about equal in columns."""
+    for_cache = min(-(-_hot_bytes(columns, width) // budget), len(columns) // MIN_COLUMNS)
+    n_panels = max(-(-len(columns) // max_columns(width, bits)), for_cache)
     panels: list[list[Column]] = []
     for first in range(n_panels):
         panels.append([])
@@ -91,9 +102,15 @@ def _interleave(column: np.ndarray, panel: np.ndarray, position: int, offset: in
 def _lay_out_dense(s: State, codes: np.ndarray, n_bins: list[int]) -> tuple[list[list[int]], int]:
     n, is_narrow = s.n_rows, codes.dtype == np.uint8
     limit = min(256, PACKED_BYTES // (4 * s.width), n // ROWS_PER_JOINT_VALUE)
-    panels = _divide(_pack([Column(codes[j], [j], n_bins[j]) for j in np.flatnonzero(s.usable)], limit), s.width)
-    starts = n * np.cumsum([0] + [len(panel) for panel in panels])
-    panel_codes, first_cell = np.empty(starts[-1], codes.dtype), np.zeros(s.n_features, np.int64)
+    columns = _pack([Column(codes[j], [j], n_bins[j]) for j in np.flatnonzero(s.usable)], limit)
+    # A table that outgrows the caches gets wider panels, since fetching a row then costs more than missing L1.
+    is_cached = n * (len(columns) * codes.itemsize + 4 * s.width) < CACHED_TABLE_BYTES
+    panels = _divide(columns, s.width, 8 * codes.itemsize, L1_BYTES if is_cached else 2 * L1_BYTES)
+    row_bytes = [_row_bytes(len(panel) * codes.itemsize) for panel in panels]
+    # The summing loop reads a word and some rows beyond those that it uses.
+    starts = -(-s.n_shards * s.shard_rows // CACHE_LINE) * CACHE_LINE * np.cumsum([0, *row_bytes])
+    s.allocate(panel_codes=starts[-1] + 8)
+    first_cell = np.zeros(s.n_features, np.int64)
     sources, targets, unpack_offsets, offsets, n_cells = [np.zeros(0, int)], [np.zeros(0, int)], [0], [], 0
     for panel in panels:
         places = np.cumsum([0] + [COLUMN_STRIDE if is_narrow else column.n_cells for column in panel]).tolist()
@@ -111,12 +128,13 @@ def _lay_out_dense(s: State, codes: np.ndarray, n_bins: list[int]) -> tuple[list
 
     def copy(task: int) -> None:
         p, rows = task % len(panels), slice(task // len(panels) * COPY_ROWS, (task // len(panels) + 1) * COPY_ROWS)
-        target = panel_codes[starts[p] : starts[p + 1]].reshape(n, -1)[rows]
+        target = s.panel_codes[starts[p] : starts[p + 1]].reshape(-1, row_bytes[p]).view(codes.dtype)[rows]
         for position, column in enumerate(panels[p]):
             _interleave(column.codes[rows], target, position, offsets[p][position])
 
     spread(copy, len(panels) * -(-n // COPY_ROWS), s.n_threads if n > COPY_ROWS else 1)
-    s.update(panel_codes=panel_codes.view(np.uint8), panel_start=starts * codes.itemsize, first_cell=first_cell)
+    s.update(panel_start=starts, panel_row_bytes=row_bytes, first_cell=first_cell)
+    s.panel_is_large = [_hot_bytes(panel, s.width) > L1_BYTES for panel in panels]
     s.update(unpack_offsets=unpack_offsets, unpack_from=np.concatenate(sources), unpack_to=np.concatenate(targets))
     s.update(panel_columns=list(map(len, panels)), row_cost=sum(map(len, panels)) * -(-s.width // 8))
     s.accumulate = address_of(dense_kernel(s.width, 8 * codes.itemsize))

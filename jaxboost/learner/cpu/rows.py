@@ -1,9 +1,15 @@
 """Move rows down a tree. Growth and `route` do it in the same way: by splitting lists of rows, shard by shard."""
 
+# mypy: allow-untyped-defs
+
 import functools
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.jobs import N_SIGNALS, SCHED_YIELD, becomes_leader, dismiss, run_job
@@ -12,6 +18,9 @@ from jaxboost.learner.cpu.state import LEFT, Scratch, State
 
 MAX_SHARD_ROWS = 2**16
 ROWS_AHEAD = 24  # how far a loop over a segment may look past its end, to prefetch
+# For each mask of 8 rows that go left: the byte order that puts those first, and the others after them in reverse.
+_GOES_LEFT = np.arange(256)[:, None] >> np.arange(8) & 1
+SHUFFLES = (2 * np.argsort(np.where(_GOES_LEFT, np.arange(8), 15 - np.arange(8)))[..., None] + [0, 1]).astype(np.uint8)
 
 
 def table_state(bins: Bins, n_threads: int) -> State:
@@ -21,7 +30,7 @@ def table_state(bins: Bins, n_threads: int) -> State:
     n_shards = 1 if n < 8192 else 4 * -(-n // (4 * MAX_SHARD_ROWS)) if n >= 32768 else 2
     s = State(n_rows=n, n_shards=n_shards, shard_rows=-(-n // n_shards), n_threads=n_threads, sched_yield=SCHED_YIELD)
     s.update(n_features=binning.n_features, bin_offsets=binning.offsets, zero_bin=binning.zero_bin)
-    s.update(is_categorical=binning.is_categorical, route_shard=address_of(route_shard))
+    s.update(is_categorical=binning.is_categorical, route_shard=address_of(route_shard), shuffles=SHUFFLES)
     s.allocate(rows=2 * n_shards * s.shard_rows + ROWS_AHEAD, signals=N_SIGNALS)
     if isinstance(codes, SparseCodes):
         s.update(indptr=codes.indptr, entries=codes.cells, partition=address_of(_partition_kernel(16, True)))
@@ -58,6 +67,34 @@ def first_entry(entries: U32, start: int, end: int, cell: int) -> int:
     return start + (size > 0 and entries[start] < cell)
 
 
+@helper
+def _sparse_bin(s: State, row: int, feature: int) -> int:
+    low, end = s.bin_offsets[feature], s.indptr[row + 1]
+    at = first_entry(s.entries, s.indptr[row], end, low)
+    return s.entries[at] - low if at < end and s.entries[at] < s.bin_offsets[feature + 1] else s.zero_bin[feature]
+
+
+@intrinsic
+def _part_block(typing_context, rows, sides, shuffles, front, back):
+    """Write 8 rows, those that go left first, to both ``front`` and ``back``. Gives the number that go left."""
+
+    def generate(context, builder, signature, args):
+        def vector_at(pointer, size):
+            return builder.bitcast(pointer, ir.VectorType(cgutils.int8_t, size).as_pointer())
+
+        rows, sides = builder.load(vector_at(args[0], 16), align=2), builder.load(vector_at(args[1], 8), align=1)
+        mask = builder.bitcast(builder.icmp_signed(">", sides, sides.type(None)), cgutils.int8_t)
+        mask = builder.zext(mask, cgutils.intp_t)
+        order, parted = builder.load(builder.gep(vector_at(args[2], 16), [mask]), align=1), rows
+        for i in map(cgutils.int32_t, range(16)):  # LLVM makes this one byte shuffle
+            parted = builder.insert_element(parted, builder.extract_element(rows, builder.extract_element(order, i)), i)
+        for target in args[3:]:
+            builder.store(parted, vector_at(target, 16), align=2)
+        return builder.ctpop(mask)
+
+    return types.int64(rows, sides, shuffles, front, back), generate
+
+
 @functools.cache
 def _partition_kernel(bits: int, sparse: bool) -> Any:
     def partition(s: State, w: Scratch, node: int, shard: int) -> None:
@@ -66,30 +103,26 @@ def _partition_kernel(bits: int, sparse: bool) -> Any:
         first, start, size, feature = shard * s.shard_rows, starts[node], sizes[node], s.feature[node]
         moved = start + s.shard_rows if start < s.shard_rows else start - s.shard_rows
         source, target = s.rows + (2 * first + start), s.rows + (2 * first + moved)
-        if sparse:
-            column, low, high = w.column, s.bin_offsets[feature], s.bin_offsets[feature + 1]
-            for i in range(size):
-                end = s.indptr[first + source[i] + 1]
-                at = first_entry(s.entries, s.indptr[first + source[i]], end, low)
-                column[source[i]] = s.entries[at] - low if at < end and s.entries[at] < high else s.zero_bin[feature]
-        else:
-            column = as_integers(s.codes, bits) + (feature * s.n_rows + first)
-        n_left, back, missing_left = 0, size - 1, int(s.missing_left[node] == LEFT)
+        sides, missing_left, n_left = w.sides, int(s.missing_left[node] == LEFT), 0
+        column = as_integers(s.codes, bits) + (0 if sparse else feature * s.n_rows + first)
         if s.is_categorical[feature]:
             words = s.categories + node * s.n_words
             for i in range(size):
-                row = source[i]
-                code = max(column[row] - 1, 0)
+                b = _sparse_bin(s, first + source[i], feature) if sparse else column[source[i]]
+                code = max(b - 1, 0)
                 in_set = words[code >> 5] >> (code & 31) & 1
-                target[n_left] = target[back + n_left - i] = row
-                n_left += in_set if column[row] else missing_left
+                sides[i] = in_set if b else missing_left
         else:
             lowest, span = 1 - missing_left, np.uint64(s.threshold[node] + missing_left)
             for i in range(size):
-                row = source[i]
-                goes_left = np.uint64(column[row] - lowest) < span
-                target[n_left] = target[back + n_left - i] = row
-                n_left += goes_left
+                b = _sparse_bin(s, first + source[i], feature) if sparse else column[source[i]]
+                sides[i] = np.uint64(b - lowest) < span
+        shuffles, n_blocked = s.shuffles, max(size - 8, 0) & -8  # two blocks must fit between the two ends
+        for i in range(0, n_blocked, 8):
+            n_left += _part_block(source + i, sides + i, shuffles, target + n_left, target + (size - 8 + n_left - i))
+        for i in range(n_blocked, size):
+            target[n_left] = target[size - 1 + n_left - i] = source[i]
+            n_left += sides[i]
         left, right = s.left[node], s.right[node]
         starts[left], sizes[left], starts[right], sizes[right] = moved, n_left, moved + n_left, size - n_left
 

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from jaxboost.learner.cpu.native import U8, callee, helper
 from jaxboost.learner.cpu.state import State
 
@@ -12,10 +14,9 @@ TREE_FEATURES, NODE_FEATURES, NOISE, THRESHOLDS = range(4)
 @helper
 def mix(seed: int, position: int) -> int:
     """32 random bits."""
-    bits = ((seed + position) * 0x9E3779B1) & 0xFFFFFFFF
-    bits = ((bits ^ (bits >> 15) ^ seed) * 0x85EBCA6B) & 0xFFFFFFFF
-    bits = ((bits ^ (bits >> 13)) * 0xC2B2AE35) & 0xFFFFFFFF
-    return bits ^ (bits >> 16)
+    bits = np.uint32((seed + position) * 0x9E3779B1)
+    bits = np.uint32((bits ^ (bits >> 15) ^ seed) * 0x85EBCA6B)
+    return np.int64(np.uint32((bits ^ (bits >> 13)) * 0xC2B2AE35))
 
 
 @helper

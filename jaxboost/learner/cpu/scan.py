@@ -1,24 +1,45 @@
 """Score a list of candidate splits of a node, `BLOCK` at a time.
 
-A scan gets ``planes`` of ``n`` left sums per lane, to which ``w.added`` is added. It fills ``w.scores``, with 0 where a
-split is not allowed, and returns the largest. The plain pair of kernels serves a diagonal Hessian without monotone
+A scan gets ``planes`` of ``n`` left sums per lane, to which ``w.added`` is added. It fills ``w.scores``, with -inf where
+a split is not allowed, and returns the largest. A split's gain is ``(that - baseline) * gain_unit``.
+ The plain pair of kernels serves a diagonal Hessian without monotone
 constraints, and the general pair serves everything.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-from jaxboost.learner.cpu.native import F64, I32, callee, helper
+from jaxboost.learner.cpu.native import I32, callee, helper
 from jaxboost.learner.cpu.state import Scratch, State
-from jaxboost.learner.cpu.vectors import BLOCK, Vectors, keep_if_at_least, largest, load, maximum, repeat, store
-from jaxboost.learner.gain import bounded_step, coupling, eliminate, order, pair_score, score_at, shrink, triangle_row
+from jaxboost.learner.cpu.vectors import (
+    BLOCK,
+    Vectors,
+    keep_if_both,
+    largest,
+    load_sides,
+    load_wide_sides,
+    narrow,
+    maximum,
+    repeat,
+)
+from jaxboost.learner.gain import (
+    bounded_step,
+    coupling,
+    eliminate,
+    order,
+    centered_score,
+    score_at,
+    shrink,
+    triangle_row,
+)
 
-for _formula in (bounded_step, coupling, eliminate, order, pair_score, score_at, shrink, triangle_row):
+for _formula in (bounded_step, coupling, eliminate, order, centered_score, score_at, shrink, triangle_row):
     register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)(_formula)
 
-TINY = 1e-300  # a child must have rows, whatever min_child_weight is
+TINY = 1e-37  # a child must have rows, whatever min_child_weight is
 
 
 def vectors_needed(n_outputs: int, n_hessians: int) -> int:
@@ -27,46 +48,58 @@ def vectors_needed(n_outputs: int, n_hessians: int) -> int:
 
 
 @helper
-def _allowed(s: State, w: Scratch, total: F64, planes: I32, n: int, score: Any, h_left: Any, h_right: Any) -> Any:
-    least = max(s.min_child_weight, TINY)
-    score = keep_if_at_least(keep_if_at_least(score, h_left, least), h_right, least)
-    if s.min_samples_leaf > 1:
-        lane = s.n_lanes - 1
-        rows = load(planes + lane * n) + w.added[lane]
-        score = keep_if_at_least(score, rows, s.min_samples_leaf)
-        score = keep_if_at_least(score, total[lane] - rows, s.min_samples_leaf)
-    return score
+def _if_enough_rows(s: State, w: Scratch, node: int, planes: I32, n: int, score: Any) -> Any:
+    lane = s.n_lanes - 1
+    left, right = load_sides(planes + lane * n, w.added[lane], s.sums[node * s.n_lanes + lane])
+    return keep_if_both(score, left, right, s.min_samples_leaf)
 
 
-@callee
-def scan_plain(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int) -> float:
-    n_outputs, unit, added, scores = s.n_outputs, s.unit, w.added, w.scores
-    total, reg_lambda, reg_alpha, best = s.sums + node * s.n_lanes, s.reg_lambda, s.reg_alpha, repeat(0.0)
-    for i in range(0, n, BLOCK):
-        score = h_lefts = h_rights = repeat(0.0)
+@functools.cache
+def plain_scan(is_single: bool, is_counted: bool) -> Any:
+    def scan_plain(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int) -> float:
+        """Each output adds its scores in a pass of its own, in float32 and in its integer units.
+
+        Gradients are taken about the node's own step. That changes all scores by one constant, and keeps them accurate
+        where the gain is a tiny part of the node's score.
+        """
+        n_outputs, total = 1 if is_single else s.n_outputs, s.sums + node * s.n_lanes
+        scores, curvatures, best = w.scores, w.curvatures, narrow(repeat(-np.inf))
+        least = max(s.min_child_weight * s.per_curvature, TINY)
         for k in range(n_outputs):
-            lane = n_outputs + k
-            h_left = (load(planes + (k * n + i)) + added[k]) * unit[k]
-            g_left = (load(planes + (lane * n + i)) + added[lane]) * unit[lane]
-            h_right, g_right = total[k] * unit[k] - h_left, total[lane] * unit[lane] - g_left
-            if reg_alpha[k] > 0:
-                g_left, g_right = shrink(g_left, reg_alpha[k]), shrink(g_right, reg_alpha[k])
-            score = score + pair_score(g_left, h_left + reg_lambda[k], g_right, h_right + reg_lambda[k])
-            h_lefts, h_rights = h_lefts + h_left, h_rights + h_right
-        score = _allowed(s, w, total, planes + i, n, score, h_lefts, h_rights)
-        store(scores + i, score)
-        best = maximum(best, score)
-    return largest(best)
+            lane, center, ridge, alpha = n_outputs + k, s.centers[node * n_outputs + k], s.ridge[k], s.alpha[k]
+            h_added, h_total, g_added, g_total = w.added[k], total[k], w.added[lane], total[lane]
+            worth, h_worth = s.worth[k], s.unit[k] * s.per_curvature
+            for block in range(n // BLOCK):
+                h_left, h_right = load_sides(planes + (k * n + block * BLOCK), h_added, h_total)
+                g_left, g_right = load_sides(planes + (lane * n + block * BLOCK), g_added, g_total)
+                score = centered_score(g_left, h_left + ridge, g_right, h_right + ridge, center, alpha, alpha > 0)
+                if not is_single:
+                    score, h_left, h_right = score * worth, h_left * h_worth, h_right * h_worth
+                    if k > 0:
+                        score = score + scores[block]
+                        h_left, h_right = h_left + curvatures[2 * block], h_right + curvatures[2 * block + 1]
+                    curvatures[2 * block], curvatures[2 * block + 1] = h_left, h_right
+                if k == n_outputs - 1:
+                    score = keep_if_both(score, h_left, h_right, least)
+                    if is_counted:
+                        score = _if_enough_rows(s, w, node, planes + block * BLOCK, n, score)
+                    best = maximum(best, score)
+                scores[block] = score
+        return largest(best)
+
+    return callee(scan_plain, is_single, is_counted)
 
 
 @callee
 def score_plain(s: State, w: Scratch, node: int) -> None:
-    """Set the score that a node's splits have to beat."""
-    total, score = s.sums + node * s.n_lanes, repeat(0.0)
+    """Set a node's score, and what a scan gives for a split that gains nothing."""
+    total, score, baseline = s.sums + node * s.n_lanes, 0.0, 0.0
     for k in range(s.n_outputs):
-        g = shrink(repeat(total[s.n_outputs + k] * s.unit[s.n_outputs + k]), s.reg_alpha[k])
-        score = score + g * g / (total[k] * s.unit[k] + s.reg_lambda[k])
-    s.score[node] = largest(score)
+        g, h = largest(shrink(repeat(total[s.n_outputs + k]), s.alpha[k])), total[k] + s.ridge[k]
+        s.centers[node * s.n_outputs + k] = center = g / h
+        score += s.worth[k] * g * center
+        baseline += s.worth[k] * center * (center * s.ridge[k] - 2 * (total[s.n_outputs + k] - g))
+    s.score[node], s.baseline[node] = score * s.gain_unit, baseline
 
 
 @helper
@@ -106,13 +139,13 @@ def _solve_node(s: State, w: Scratch, node: int, side: Vectors) -> Any:
 @callee
 def scan_general(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int) -> float:
     k, n_sums, total = s.n_outputs, s.n_hessians + s.n_outputs, s.sums + node * s.n_lanes
-    (left, right), best, direction = _sides(s, w, node), repeat(0.0), s.monotone[feature]
+    (left, right), best, direction = _sides(s, w, node), narrow(repeat(-np.inf)), s.monotone[feature]
     low, high = (left + n_sums, right + n_sums) if direction > 0 else (right + n_sums, left + n_sums)
     for i in range(0, n, BLOCK):
         h_lefts = h_rights = repeat(0.0)
         for lane in range(n_sums):
-            left[lane] = (load(planes + (lane * n + i)) + w.added[lane]) * s.unit[lane]
-            right[lane] = total[lane] * s.unit[lane] - left[lane]
+            sums = load_wide_sides(planes + (lane * n + i), w.added[lane], total[lane])
+            left[lane], right[lane] = sums[0] * s.unit[lane], sums[1] * s.unit[lane]
         for lane in range(k):
             h_lefts, h_rights = h_lefts + left[lane], h_rights + right[lane]
         score = _solve(s, w, left) + _solve(s, w, right)
@@ -120,9 +153,12 @@ def scan_general(s: State, w: Scratch, node: int, feature: int, planes: I32, n: 
             for j in range(k if direction else 0):
                 low[j], high[j], _ = order(low[j], high[j])
             score = _bounded_score(s, left) + _bounded_score(s, right)
-        score = _allowed(s, w, total, planes + i, n, score, h_lefts, h_rights)
-        store(w.scores + i, score)
-        best = maximum(best, score)
+        score = keep_if_both(score, h_lefts, h_rights, max(s.min_child_weight, TINY / s.per_curvature))
+        gain = narrow((score - s.score[node]) * (1 / s.gain_unit))
+        if s.min_samples_leaf > 1:
+            gain = _if_enough_rows(s, w, node, planes + i, n, gain)
+        w.scores[i // BLOCK] = gain
+        best = maximum(best, gain)
     return largest(best)
 
 

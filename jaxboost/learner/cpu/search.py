@@ -4,7 +4,7 @@ from jaxboost.learner.cpu.jobs import lock
 from jaxboost.learner.cpu.native import I32, atomic_write, call, call_for_float, callee, helper
 from jaxboost.learner.cpu.sampling import THRESHOLDS, mix, split_noise, uniform
 from jaxboost.learner.cpu.state import UNSEEN, Scratch, State
-from jaxboost.learner.cpu.vectors import BLOCK
+from jaxboost.learner.cpu.vectors import BLOCK, find
 from jaxboost.learner.gain import GAIN_TOLERANCE
 
 
@@ -15,13 +15,14 @@ def offer(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int, bo
     After a success the caller holds the node's lock, so that it can say which rows the candidate sends left.
     """
     score = call_for_float(s.scan, s, w, node, feature, planes, n)
-    gain = score - s.score[node]
+    gain = (score - s.baseline[node]) * s.gain_unit
     merit = gain + bonus
-    if not (merit >= s.merit[node] and gain > s.gamma and gain > GAIN_TOLERANCE * abs(s.score[node]) and score > 0):
+    if not (merit >= s.merit[node] and gain > s.gamma and gain > GAIN_TOLERANCE * abs(s.score[node])):
         return -1
-    best = 0
-    while w.scores[best] != score:
-        best += 1
+    block = 0
+    while find(w.scores[block], score) == BLOCK:
+        block += 1
+    best = block * BLOCK + find(w.scores[block], score)
     lock(s, s.node_locks + node)
     if merit < s.merit[node] or (merit == s.merit[node] and feature >= s.feature[node]):
         atomic_write(s.node_locks + node, 0)

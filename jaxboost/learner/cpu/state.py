@@ -6,7 +6,7 @@ rows, and a *segment* the rows of one node in one shard. A *panel* is a set of f
 """
 
 from jaxboost.learner.cpu.native import F32, F64, I8, I32, I64, U8, U16, U32, Struct
-from jaxboost.learner.cpu.vectors import Vectors
+from jaxboost.learner.cpu.vectors import NarrowVectors, Vectors
 
 # State.stage: what the kernels do next. In distributed training, Python sums over processes between two stages.
 START, SEARCH, FINISH, DONE, OUT_OF_NODES = range(5)
@@ -34,6 +34,8 @@ class State(Struct):
     panel_offsets: I64  # panel p has the features panel_features[panel_offsets[p]:panel_offsets[p + 1]]
     panel_features: I32
     panel_columns: I64  # how many codes a row has in each panel
+    panel_row_bytes: I64
+    panel_is_large: U8  # its cells do not fit the L1 cache
     panel_start: I64  # where each panel's codes begin in panel_codes
     panel_codes: U8  # row-major within a panel
     unpack_offsets: I64  # per panel, a range of unpack_from and unpack_to
@@ -89,7 +91,12 @@ class State(Struct):
     is_sampled: int
     headroom: float  # the most that a lane may sum to, before rounding
     unit: F64  # per lane: what the integer 1 stands for
-    per_unit: F64  # its inverse
+    per_unit: F32  # its inverse
+    ridge: F32  # per output: reg_lambda in the Hessian's units
+    alpha: F32  # reg_alpha in the gradient's
+    gain_unit: float
+    worth: F32  # per output: the gain_units in one of its own
+    per_curvature: float  # the inverse of the largest unit on the Hessian's diagonal
     values: I32  # a cell per row
     tree_features: U8  # the features sampled for this tree
 
@@ -101,6 +108,7 @@ class State(Struct):
     segment_size: I32
     segment_weight: F64
     leaf: I32
+    shuffles: U8  # rows.SHUFFLES
 
     # Nodes: the fields of Tree, which for an open node describe its best split so far.
     capacity: int
@@ -119,11 +127,13 @@ class State(Struct):
     # Nodes: what only growth needs.
     parent: I32
     depth: I32
-    sums: F64  # (capacity, n_lanes), in units
-    left_sums: F64  # the same for the left side of the best split
+    sums: I32  # (capacity, n_lanes), in units
+    left_sums: I32  # the same for the left side of the best split
     other_categories: U32  # those that go right, if the sides may be swapped
     may_swap: U8
     score: F64
+    baseline: F64
+    centers: F32  # (capacity, n_outputs)
     merit: F64  # the best split's gain with noise and penalties, by which features are compared
     node_locks: I64
     priority: F64
@@ -178,10 +188,11 @@ class Scratch(Struct):
     """One thread's own memory."""
 
     cells: I32  # a panel's histogram, a cell per bin; all 0 between tasks
-    column: U16  # sparse: one feature's bins in a shard
+    sides: U8  # per row of a segment: 1 if it goes left
     candidates: I32  # planes of left sums that are not a histogram's own
     order: I64  # the bin behind each of those candidates
     levels: F64  # working space for ordering categories
-    added: F64  # per lane: what joins the left side of every candidate
-    scores: F64  # per candidate
+    added: I32  # per lane: what joins the left side of every candidate
+    scores: NarrowVectors  # per candidate
+    curvatures: NarrowVectors  # per candidate: each side's sum of the Hessian's diagonal
     vectors: Vectors

@@ -1,10 +1,11 @@
-"""A vector of float64 with operators, so that `gain.py` scores several splits at once.
+"""Vectors of float64 and float32 with operators, so that `gain.py` scores several splits at once.
 
-LLVM maps it to the registers that the CPU has. Every operation is exactly rounded, so all CPUs give the same bits.
+LLVM maps them to the registers that the CPU has. Every operation is exactly rounded, so all CPUs give the same bits.
 """
 
 # mypy: allow-untyped-defs
 
+import math
 import operator
 from typing import Annotated, Any
 
@@ -18,21 +19,24 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from jaxboost.learner.cpu.native import Pointer
 
 BLOCK = 8  # numbers in a vector
-_DOUBLES = ir.VectorType(ir.DoubleType(), BLOCK)
+INTEGERS = ir.VectorType(cgutils.int32_t, BLOCK)
 
 
 class _Vector(types.Type):
-    scalar = types.float64
+    def __init__(self, scalar: types.Float) -> None:
+        self.scalar = scalar
+        super().__init__(f"Vector({scalar})")
 
 
-_vector = _Vector("Vector")
-Vectors = Annotated[Any, Pointer(_vector)]
+_wide, _narrow = _Vector(types.float64), _Vector(types.float32)
+Vectors = Annotated[Any, Pointer(_wide)]
+NarrowVectors = Annotated[Any, Pointer(_narrow)]
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager, vector):
-        super().__init__(manager, vector, _DOUBLES)
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.scalar).get_value_type(), BLOCK))
 
 
 def shuffle(builder, first, second, indices):
@@ -40,24 +44,34 @@ def shuffle(builder, first, second, indices):
     return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(indices))(list(indices)))
 
 
+def emit_repeat(builder, number):
+    first = builder.insert_element(ir.VectorType(number.type, BLOCK)(None), number, cgutils.int32_t(0))
+    return shuffle(builder, first, first, [0] * BLOCK)
+
+
+def _vector_among(*kinds):
+    return next((kind for kind in kinds if isinstance(kind, _Vector)), None)
+
+
 def _operands(context, builder, signature, args):
     """Every argument as a vector: a number is repeated."""
-    for value, kind in zip(args, signature.args, strict=True):
-        if kind != _vector:
-            number = context.cast(builder, value, kind, types.float64)
-            first = builder.insert_element(_DOUBLES(None), number, cgutils.int32_t(0))
-            value = shuffle(builder, first, first, [0] * BLOCK)
-        yield value
+    vector = _vector_among(*signature.args, signature.return_type)
+    for value, kind in zip(args, signature.args):
+        yield value if kind == vector else emit_repeat(builder, context.cast(builder, value, kind, vector.scalar))
 
 
 def _larger(builder, a, b):
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+def _smaller(builder, a, b):
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
 def _define(operation, instruction):
     @type_callable(operation)
     def typer(context):
-        return lambda a, b: _vector if _vector in (a, b) else None
+        return lambda a, b: _vector_among(a, b)
 
     @lower_builtin(operation, _Vector, _Vector)
     @lower_builtin(operation, _Vector, types.Number)
@@ -74,7 +88,7 @@ _define(operator.truediv, ir.IRBuilder.fdiv)
 
 @type_callable(operator.neg)
 def _type_negate(context):
-    return lambda a: _vector if a == _vector else None
+    return lambda a: _vector_among(a)
 
 
 @lower_builtin(operator.neg, _Vector)
@@ -88,14 +102,13 @@ class _Methods(AttributeTemplate):
 
     @bound_function("vector.clip")
     def resolve_clip(self, vector, args, keywords):
-        return make_signature(_vector, *args)
+        return make_signature(vector, *args)
 
 
 @lower_builtin("vector.clip", _Vector, types.Any, types.Any)
 def _clip(context, builder, signature, args):
     value, lower, upper = _operands(context, builder, signature, args)
-    value = _larger(builder, value, lower)
-    return builder.select(builder.fcmp_ordered("<", value, upper), value, upper)
+    return _smaller(builder, _larger(builder, value, lower), upper)
 
 
 @intrinsic
@@ -103,47 +116,69 @@ def repeat(typing_context, number):
     def generate(context, builder, signature, args):
         return next(_operands(context, builder, signature, args))
 
-    return _vector(number), generate
+    return _wide(number), generate
 
 
 @intrinsic
-def load(typing_context, pointer):
-    """The next `BLOCK` int32 as a vector."""
-
+def narrow(typing_context, vector):
     def generate(context, builder, signature, args):
-        block = builder.bitcast(args[0], ir.VectorType(cgutils.int32_t, BLOCK).as_pointer())
-        return builder.sitofp(builder.load(block, align=4), _DOUBLES)
+        return builder.fptrunc(args[0], context.get_value_type(_narrow))
 
-    return _vector(pointer), generate
+    return _narrow(vector), generate
+
+
+def _side_loader(vector):
+    def load_sides(typing_context, pointer, added, total):
+        """The next `BLOCK` int32 plus ``added``, and what each lacks to ``total``."""
+
+        def generate(context, builder, signature, args):
+            block = builder.load(builder.bitcast(args[0], INTEGERS.as_pointer()), align=4)
+            left = builder.add(block, emit_repeat(builder, args[1]))
+            sides = left, builder.sub(emit_repeat(builder, args[2]), left)
+            floats = [builder.sitofp(side, context.get_value_type(vector)) for side in sides]
+            return context.make_tuple(builder, signature.return_type, floats)
+
+        return types.UniTuple(vector, 2)(pointer, types.int32, types.int32), generate
+
+    return intrinsic(load_sides)
+
+
+load_sides = _side_loader(_narrow)
+load_wide_sides = _side_loader(_wide)
 
 
 @intrinsic
-def store(typing_context, pointer, vector):
-    """Write a vector to the next `BLOCK` float64."""
+def keep_if_both(typing_context, vector, a, b, least):
+    """``vector`` where both ``a`` and ``b`` are at least ``least``, and -inf elsewhere."""
 
     def generate(context, builder, signature, args):
-        builder.store(args[1], builder.bitcast(args[0], _DOUBLES.as_pointer()), align=8)
+        vector, a, b, least = _operands(context, builder, signature, args)
+        is_kept = builder.fcmp_ordered(">=", _smaller(builder, a, b), least)
+        return builder.select(is_kept, vector, vector.type([-math.inf] * BLOCK))
 
-    return types.none(pointer, vector), generate
+    return vector(vector, a, b, least), generate
 
 
 @intrinsic
-def keep_if_at_least(typing_context, vector, amount, least):
-    """``vector`` where ``amount >= least``, and 0 elsewhere."""
+def find(typing_context, vector, number):
+    """The first position of ``number`` in ``vector``, or `BLOCK`."""
 
     def generate(context, builder, signature, args):
-        vector, amount, least = _operands(context, builder, signature, args)
-        return builder.select(builder.fcmp_ordered(">=", amount, least), vector, _DOUBLES(None))
+        matches = builder.fcmp_ordered("==", *_operands(context, builder, signature, args))
+        position = builder.cttz(builder.bitcast(matches, ir.IntType(BLOCK)), cgutils.false_bit)
+        return builder.zext(position, cgutils.intp_t)
 
-    return _vector(vector, amount, least), generate
+    return types.int64(vector, number), generate
 
 
 @intrinsic
 def maximum(typing_context, a, b):
-    def generate(context, builder, signature, args):
-        return _larger(builder, *args)
+    """The larger of each pair, or ``a`` where ``b`` is NaN."""
 
-    return _vector(a, b), generate
+    def generate(context, builder, signature, args):
+        return _larger(builder, args[1], args[0])
+
+    return a(a, b), generate
 
 
 @intrinsic
@@ -155,6 +190,6 @@ def largest(typing_context, vector):
         while (size := value.type.count) > 1:
             halves = (shuffle(builder, value, value, half) for half in (range(size // 2), range(size // 2, size)))
             value = _larger(builder, *halves)
-        return builder.extract_element(value, cgutils.int32_t(0))
+        return context.cast(builder, builder.extract_element(value, cgutils.int32_t(0)), vector.scalar, types.float64)
 
     return types.float64(vector), generate
