@@ -4,6 +4,8 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
+from jaxboost.objectives.links import link_name, link_named
+
 
 class Code:
     """Holds an object that may contain lambdas, and unpickles it only on first use.
@@ -27,6 +29,12 @@ class Code:
 
         value, pickled = self._held
         return Code, (None, pickled or cloudpickle.dumps(value))
+
+
+def hold_link(link: Any) -> Code:
+    """A link that has a name is held as our own function, which pickles by that name and needs no JAX."""
+    name = None if link is None else link_name(link)
+    return Code(link if name is None else link_named(name))
 
 
 @dataclass(frozen=True)

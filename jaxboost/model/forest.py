@@ -1,6 +1,6 @@
 """Trees as flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,6 +33,13 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges ``start:start + length``, one after another."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def round_down(thresholds: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
+    """Thresholds of a narrower type that part the inputs of that type just as these do."""
+    with np.errstate(over="ignore"):
+        nearest: np.ndarray = thresholds.astype(dtype)
+        return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,14 +103,19 @@ class Forest:
         within = np.stack([self.left, self.right], axis=1)
         return np.where(within >= 0, within + self.roots[self.tree_of_node, None], np.arange(len(within))[:, None])
 
+    def levels(self, among: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """The splits of all trees, one depth after another. With a mask, those whose whole path is ``among`` it."""
+        children, among, level = self.children(), self.is_split if among is None else among, self.roots
+        while (level := level[among[level]]).size:
+            yield level
+            level = children[level].ravel()
+
     def depths(self) -> np.ndarray:
         """(N,) int64: the number of splits above each node."""
-        children, is_split = self.children(), self.is_split
-        depth, level = np.zeros(len(children), np.int64), self.roots
-        while (level := level[is_split[level]]).size:
-            depth[children[level]] = depth[level, None] + 1
-            level = children[level].ravel()
-        return depth
+        children, depths = self.children(), np.zeros(len(self.left), np.int64)
+        for depth, splits in enumerate(self.levels()):
+            depths[children[splits]] = depth + 1
+        return depths
 
     def left_codes(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every category code that goes left at one of ``nodes``: the position in ``nodes``, and the code."""
@@ -119,6 +131,13 @@ class Forest:
         shapes = {name: (1,) if name.endswith("_offsets") else (0,) for name in DTYPES}
         shapes_by_output = dict.fromkeys(["moves", "value"], (0, n_outputs))
         return Forest(**{name: np.zeros(shape, DTYPES[name]) for name, shape in (shapes | shapes_by_output).items()})
+
+    def after_constant(self, values: np.ndarray) -> "Forest":
+        """This forest after one more round, whose only tree is a leaf with ``values``."""
+        given = dict(left=[-1], right=[-1], feature=[-1], count=[1], value=[values], moves=[np.ones(len(values))])
+        given |= dict(round_offsets=[0, 1], tree_offsets=[0, 1], category_offsets=[0, 0], category_words=[])
+        leaf = Forest(**{name: np.array(given.get(name, [0]), dtype) for name, dtype in DTYPES.items()})
+        return Forest.concatenate([leaf, self])
 
     def first(self, n_rounds: int) -> "Forest":
         """The first ``n_rounds`` rounds."""

@@ -12,11 +12,13 @@ import numpy as np
 from jaxboost.data.columns import read_extras, read_offset
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.schema import Schema
-from jaxboost.model.code import Code, MissingLink
+from jaxboost.model.atomic import PathLike
+from jaxboost.model.code import Code, MissingLink, hold_link
 from jaxboost.model.forest import Forest
 from jaxboost.model.predictor import Predictor
+from jaxboost.model.shap import Explainer
+from jaxboost.model.tables import importances, node_frame
 from jaxboost.objectives import scoring
-from jaxboost.objectives.links import link_name, link_named
 from jaxboost.objectives.spec import Objective
 
 
@@ -59,8 +61,7 @@ class Model:
         self.history, self.best_iteration, self.best_score = history or {}, best_iteration, best_score
         if link is None and objective is not None:
             link = objective.link
-        name = None if link is None else link_name(link)
-        self._objective, self._link = Code(objective), Code(link if name is None else link_named(name))
+        self._objective, self._link = Code(objective), hold_link(link)
 
     @property
     def objective(self) -> Objective | None:
@@ -89,6 +90,11 @@ class Model:
     def n_estimators(self) -> int:
         """The number of rounds."""
         return self.forest.n_rounds
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The columns' names, or x0, x1, ... for an array."""
+        return list(self.schema.labels)
 
     @property
     def loss_params(self) -> Any:
@@ -128,16 +134,31 @@ class Model:
             data = Dataset(*data)
         if not isinstance(data, Dataset):
             raise TypeError(f"evaluate takes a Dataset or a pair (X, y), but got {type(data).__name__}.")
-        objective = self.objective if loss is None else self._as_objective(loss)
-        if objective is None and not metrics:
+        if loss is not None:
+            return self.with_loss(loss).evaluate(data, metrics)
+        if self.objective is None and not metrics:
             raise ValueError(
                 "A model file holds no code, so this model has no loss. Pass it as loss=, or give metrics."
             )
-        link = self.link
-        if isinstance(link, MissingLink) and objective is not None:
-            link = objective.link or link
-        scores = self.predict(data, raw=True)
-        return scoring.evaluate(objective, link, scores, data.targets, metrics, self.loss_kwargs, self.loss_params)
+        raw = self.predict(data, raw=True)
+        return scoring.evaluate(
+            self.objective, self.link, raw, data.targets, metrics, self.loss_kwargs, self.loss_params
+        )
+
+    def with_loss(self, loss: Any) -> "Model":
+        """A copy that has ``loss``, and its link if it has one: for a model from a file, which holds no code."""
+        n_outputs = None if self.scalar else len(self.base)
+        objective = loss if isinstance(loss, Objective) else Objective(loss, n_outputs)
+        if objective.n_outputs != n_outputs:
+            raise ValueError(f"The model has n_outputs={n_outputs}, but this loss has n_outputs={objective.n_outputs}.")
+        changed = copy.copy(self)
+        changed._objective, changed._link = Code(objective), hold_link(objective.link or self.link)
+        if objective.params is not None:
+            structure, leaves = jax.tree.structure(objective.params), jax.tree.leaves(self.params)
+            if structure.num_leaves != len(leaves):
+                raise ValueError(f"The model learned {len(leaves)} arrays of params, but this loss has {structure}.")
+            changed._params = Code(jax.tree.unflatten(structure, leaves))
+        return changed
 
     def shift(self, delta: Any) -> "Model":
         """A copy with ``delta``, one number or one per output, added to `base_score`."""
@@ -150,11 +171,61 @@ class Model:
 
     def apply(self, X: Any) -> np.ndarray:
         """(n, trees) int32: the leaf that each row reaches, as the ``node`` of `trees_to_frame`."""
-        return self._predictor.leaves(self.encode(X), self.n_jobs)
+        return self._predictor.leaves(self._encode(X), self.n_jobs)
+
+    def shap_values(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """Each feature's share of each raw score: (n, d + 1), or (n, d + 1, K). Rows sum to the raw score.
+
+        The last column is the expected value, plus the row's offset if there is one.
+        """
+        X, start, _ = self._start(X, offset, None)
+        values = self._explainer.explain(X, start, self.n_jobs)
+        return values[..., 0] if self.scalar else values
+
+    def feature_importances(self, kind: str = "gain") -> np.ndarray:
+        """(d,): each feature's share of the splits' ``"gain"``, number (``"split"``) or weight (``"cover"``)."""
+        return importances(self.forest, self.schema.n_features, kind)
+
+    def trees_to_frame(self) -> Any:
+        """A pandas frame with a row for each node."""
+        names = ["value"] if self.scalar else [f"value_{name}" for name in self.outputs or range(len(self.base))]
+        return node_frame(self.forest, self.schema, names)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one file of data, for `load`. If that fails, an earlier file stays as it was."""
+        from jaxboost.model.file import save
+
+        save(self, path)
 
     def encode(self, X: Any) -> Any:
-        """``X`` as the matrix of numbers that the trees split, and that an exported model takes."""
-        return self.schema.encode(X.X if isinstance(X, Dataset) else X)
+        """``X`` as the float64 matrix that an exported model takes; CSR if it is sparse."""
+        from jaxboost.export.encoding import encode
+
+        return encode(self.schema, X.X if isinstance(X, Dataset) else X)
+
+    def encoding(self) -> list[dict[str, Any]]:
+        """What `encode` does to each column, as data that JSON can hold."""
+        from jaxboost.export.encoding import describe
+
+        return describe(self.schema)
+
+    def to_jax(self, raw: bool = True) -> Callable[..., jax.Array]:
+        """A pure function ``f(x, offset=None, **extras)`` of encoded rows, (d,) or (..., d), for jit and vmap."""
+        from jaxboost.export.jax_function import to_jax
+
+        return to_jax(self, raw, self._constants(self.n_estimators))
+
+    def to_onnx(self, path: PathLike, *, dtype: Any = np.float64) -> None:
+        """Write an ONNX model from encoded rows ``X`` of that ``dtype`` to ``raw`` scores."""
+        from jaxboost.export.onnx_file import to_onnx
+
+        to_onnx(self, path, dtype)
+
+    def to_lightgbm(self, path: PathLike) -> None:
+        """Write a LightGBM text model from encoded rows to raw scores."""
+        from jaxboost.export.lightgbm_file import to_lightgbm
+
+        to_lightgbm(self, path)
 
     def __repr__(self) -> str:
         forest = self.forest
@@ -170,14 +241,18 @@ class Model:
         return f"Model({', '.join(f'{name}={fact!r}' for name, fact in facts.items() if fact is not None)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+        return {name: value for name, value in vars(self).items() if name not in ("_predictor", "_explainer")}
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
         return Predictor(self.forest, self.schema.n_features)
 
-    def _as_objective(self, loss: Any) -> Objective:
-        return loss if isinstance(loss, Objective) else Objective(loss, None if self.scalar else len(self.base))
+    @functools.cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.forest, self._predictor.walk)
+
+    def _encode(self, X: Any) -> Any:
+        return self.schema.encode(X.X if isinstance(X, Dataset) else X)
 
     def _params_after(self, n_rounds: int) -> Any:
         return None if self.params is None else jax.tree.map(lambda stacked: stacked[n_rounds].copy(), self.params)
@@ -196,7 +271,7 @@ class Model:
 
     def _start(self, X: Any, offset: Any, extras: Any) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
         """The encoded rows, their (n, K) scores before the first tree, and their extras."""
-        matrix = self.encode(X)
+        matrix = self._encode(X)
         n_rows = matrix.shape[0]
         offset = None if offset is None else read_offset(offset, n_rows)
         extras = {} if extras is None else read_extras(extras, n_rows)

@@ -7,87 +7,92 @@ instruction. `sweep_plan` describes the columns and labels. Rows that leave a la
 import numpy as np
 from numba import uint64
 
-from jaxboost.compiling import kernel, subkernel
+from jaxboost.compiling import kernel
 from jaxboost.model.sweep_plan import SLOTS
-from jaxboost.model.vectors import BLOCK, FAN, count_below, run_tests
-from jaxboost.model.walk import add_leaves, descend, load_line
+from jaxboost.model.vectors import BLOCK, FAN, count_all_below, count_below, run_tests
+from jaxboost.model.walk import add_leaves, descend, load_line, piece
 
 PITCH = BLOCK + 8  # lines a power of two apart would compete for the same cache sets
-FEW_RUNGS = 6
+SHORT_LADDER = 32  # up to here, comparing with every rung beats a search in two stages
+LARGEST, SMALLEST = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
 
 
-@subkernel
-def rank(buffer, first, plan, ladder, ranks, columns):
-    """Fill a ladder's two columns from the line at ``buffer[first:]``."""
-    _, _, n_rungs, first_rung, rungs, rough_rungs, pivots = plan
-    base = first_rung[ladder]
-    if n_rungs[ladder] <= FEW_RUNGS:
-        for i in range(BLOCK):
-            ranks[i] = 0
-        for j in range(n_rungs[ladder]):
-            rung = rungs[base + j]
-            for i in range(BLOCK):
-                ranks[i] += buffer[uint64(first + i)] > rung
+@piece
+def rank(line, is_float32, rungs, rough_rungs, first, n_rungs, rough, ranks, columns):
+    """Fill a ladder's two columns. Ranks are found in float32, where twice as many values fit in a register."""
+    for i in range(BLOCK):
+        x = line[i]
+        if not is_float32:  # stay below x, so that the rank can only come out too low
+            x = LARGEST if x > LARGEST else x - abs(x) * 2.0**-23 - SMALLEST
+        rough[i] = x
+    if n_rungs <= SHORT_LADDER:
+        count_all_below(rough_rungs, first, first + n_rungs, 1, rough, ranks)
     else:
+        count_all_below(rough_rungs, first + FAN - 1, first + n_rungs, FAN, rough, ranks)
         for i in range(BLOCK):
-            ranks[i] = FAN * count_below(pivots, ladder * FAN, np.float32(buffer[uint64(first + i)]))
+            ranks[i] = FAN * ranks[i] + count_below(rough_rungs, first + FAN * ranks[i], rough[i])
+    if not is_float32:
         for i in range(BLOCK):
-            x = buffer[uint64(first + i)]
-            below = ranks[i] + count_below(rough_rungs, base + ranks[i], np.float32(x))
-            while x > rungs[uint64(base + below)]:  # rounding to float32 made a tie
-                below += 1
-            ranks[i] = below
+            while line[i] > rungs[uint64(first + ranks[i])]:
+                ranks[i] += 1
     for i in range(BLOCK):
-        x, code = buffer[uint64(first + i)], np.int8(ranks[i] - 128)
-        columns[uint64(2 * ladder * BLOCK + i)] = code
-        columns[uint64((2 * ladder + 1) * BLOCK + i)] = code if x == x else np.int8(127)
+        code = np.int8(127 - ranks[i])
+        columns[i], columns[BLOCK + i] = code, code if rough[i] == rough[i] else np.int8(-128)
 
 
-@subkernel
-def mark_slots(buffer, first, first_column, last_column, columns):
-    """Fill a categorical line's columns."""
-    for i in range(uint64(first_column * BLOCK), uint64(last_column * BLOCK)):
-        columns[i] = 0
-    n_slots = SLOTS * (last_column - first_column)
+@piece
+def mark_slots(line, columns):
+    """Fill a categorical feature's columns."""
+    for i in range(len(columns)):
+        columns[i] = 127
     for i in range(BLOCK):
-        x = buffer[uint64(first + i)]
-        slot = x + 1 if x == x else 0.0
-        listed = (slot >= 0) & (slot < n_slots)
-        group, bit = divmod(np.uint32(slot if listed else 0.0), np.uint32(SLOTS))
-        columns[uint64((first_column + np.int64(group)) * BLOCK + i)] = listed << np.int64(bit)
+        slot = line[i] + 1 if line[i] == line[i] else 0.0
+        listed = (slot >= 0) & (slot < SLOTS * (len(columns) // BLOCK))
+        whole = uint64(slot if listed else 0.0)
+        columns[whole // uint64(SLOTS) * uint64(BLOCK) + uint64(i)] = 127 - (listed << np.int64(whole % uint64(SLOTS)))
+
+
+@piece
+def add_exits(exit_value, labels, count, scores, start):
+    for i in range(count):
+        scores[uint64(start + i), 0] += exit_value[labels[uint64(i)]]
 
 
 @kernel
 def sweep(rows, start, stop, forest, plan, first_tree, last_tree, scores):
     """For rows ``start:stop``, add the trees' values to ``scores``."""
     features, _, nodes, words, _, value = forest
-    line_ladders, line_columns = plan[:2]
-    tree_tests, tests, tree_exits, exits, exit_value, whole = plan[7:]
-    pitch = 0  # only a walk needs the lines again
+    line_ladders, line_columns, n_rungs, first_rung, rungs, rough_rungs = plan[:6]
+    tree_tests, tests, tree_exits, exits, exit_value, whole = plan[6:]
+    pitch = np.int64(0)  # only a walk needs the lines again
     for tree in range(first_tree, last_tree):
         pitch |= PITCH * (not whole[tree])
-    buffer, columns = np.empty(len(features) * pitch + BLOCK, np.float64), np.empty(line_columns[-1] * BLOCK, np.uint8)
-    ranks, labels = np.empty(BLOCK, np.int32), np.empty(BLOCK, np.uint8)
-    at, active = np.empty(BLOCK, np.int32), np.empty(BLOCK, np.uint32)
+    buffer, rough = np.empty(len(features) * pitch + BLOCK, np.float64), np.empty(BLOCK, np.float32)
+    memory, lanes = np.empty((line_columns[-1] + 2) * BLOCK, np.uint8), np.empty(3 * BLOCK, np.uint32)
+    aligned = memory[-np.int64(memory.ctypes.data) % 64 :]
+    labels, columns = aligned[:BLOCK], aligned[BLOCK:]
+    at, scratch = lanes[:BLOCK], (lanes[BLOCK : 2 * BLOCK], lanes[2 * BLOCK :])
     for row in range(start, stop, BLOCK):
         count = min(BLOCK, stop - row)
-        for line in range(len(features)):
-            load_line(rows, row, count, features[line], buffer, line * pitch)
-            for ladder in range(line_ladders[line], line_ladders[line + 1]):
-                rank(buffer, line * pitch, plan[:7], ladder, ranks, columns)
-            if line_columns[line] < line_columns[line + 1]:
-                mark_slots(buffer, line * pitch, line_columns[line], line_columns[line + 1], columns)
+        for j in range(len(features)):
+            line = buffer[j * pitch :]
+            load_line(rows, row, count, features[j], line)
+            for ladder in range(line_ladders[j], line_ladders[j + 1]):
+                own = columns[2 * ladder * BLOCK :]
+                rank(
+                    line, rows[0].itemsize == 4, rungs, rough_rungs, first_rung[ladder], n_rungs[ladder], rough, at, own
+                )
+            if line_columns[j] < line_columns[j + 1]:
+                mark_slots(line, columns[line_columns[j] * BLOCK : line_columns[j + 1] * BLOCK])
         for tree in range(first_tree, last_tree):
-            run_tests(tests, tree_tests[tree], tree_tests[tree + 1], columns, labels)
-            first_exit = tree_exits[tree]
+            run_tests(
+                tests, tree_tests[tree], tree_tests[tree + 1], line_columns[0] < line_columns[-1], columns, labels
+            )
             if whole[tree] and value.shape[1] == 1:
-                for i in range(count):
-                    scores[uint64(row + i), 0] += exit_value[uint64(first_exit + labels[uint64(i)])]
+                add_exits(exit_value[tree_exits[tree] :], labels, count, scores, row)
                 continue
-            n_active = 0
             for i in range(count):
-                node = exits[uint64(first_exit + labels[uint64(i)])]
-                at[uint64(i)], active[uint64(n_active)] = node, i
-                n_active += node >= 0
-            descend(nodes, words, buffer, pitch, BLOCK - 1, at, active, n_active)
-            add_leaves(value, at, 0, count, scores, row)
+                at[i] = exits[uint64(tree_exits[tree] + labels[i])]
+            if not whole[tree]:
+                descend(nodes, words, buffer, pitch, np.int64(BLOCK - 1), at, count, scratch)
+            add_leaves(value, at, count, scores, row)

@@ -3,16 +3,16 @@
 Each row carries a label, 0 at the root. At a split, the rows of one child get a new label and the others keep theirs,
 so the label after the last test names the node at which a row leaves the swept part: its exit.
 
-A numeric feature's column holds the rank of the value among up to 254 of its thresholds (a ladder), minus 128. It
+A numeric feature's column holds 127 minus the rank of the value among up to 254 of its thresholds (a ladder). It
 comes twice, with missing values at the bottom and at the top. A categorical feature has a column for every 7 slots,
-with one bit for each; slot 0 is for missing values, and slot c + 1 for code c.
+with one bit for each, which is clear for the row's own; slot 0 is for missing values, and slot c + 1 for code c.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxboost.model.forest import Forest, offsets_of, spans
+from jaxboost.model.forest import Forest, offsets_of, round_down, spans
 from jaxboost.model.vectors import BLOCK, FAN
 from jaxboost.model.walk import Walk
 
@@ -20,8 +20,8 @@ MAX_SPLITS = 255  # a label is a byte
 RUNGS = 254
 SLOTS = 7  # the sign bit stays clear
 # Costs for one row, in tests.
-STEP_COST = 120
-LADDER_COST = 150
+STEP_COST = 200
+LADDER_COST = 120
 WHOLE_TREE_COST = 500  # up to this, a tree is swept whole, which saves handing rows over to the walk
 
 
@@ -31,13 +31,12 @@ class SweepPlan(NamedTuple):
     n_rungs: np.ndarray  # (ladders,) int64
     first_rung: np.ndarray  # (ladders,) int64
     rungs: np.ndarray  # float64: each ladder's ascending thresholds, padded with at least one inf to a multiple of FAN
-    rough_rungs: np.ndarray  # the same in float32
-    pivots: np.ndarray  # (ladders * FAN,) float32: every FAN-th rough rung
+    rough_rungs: np.ndarray  # the same, rounded down to float32
     tree_tests: np.ndarray  # (T + 1,) int64
     tests: np.ndarray  # (tests, 2) int32, as `run_tests` reads them
     tree_exits: np.ndarray  # (T + 1,) int64
-    exits: np.ndarray  # int32, by tree and label: a split or ~leaf
-    exit_value: np.ndarray  # float64: that leaf's value for the first output
+    exits: np.ndarray  # uint32 places, by tree and label
+    exit_value: np.ndarray  # float64: that node's value for the first output
     whole: np.ndarray  # (T,) bool: every exit is a leaf
 
 
@@ -45,7 +44,7 @@ def plan_sweep(forest: Forest, walk: Walk) -> tuple[SweepPlan, float]:
     """The plan, and the cost of a row without it over the cost with it."""
     tree, children, categorical = forest.tree_of_node, forest.children(), forest.is_categorical
     share = forest.count / forest.count[forest.roots][tree]
-    swept = _choose(forest, children, share)
+    swept = _choose(forest, share)
     n_swept = np.bincount(tree[swept], minlength=forest.n_trees)
     label, exits = _label(forest, children, swept, n_swept)
     moved = np.where(categorical[swept], *children[swept].T)
@@ -63,7 +62,7 @@ def plan_sweep(forest: Forest, walk: Walk) -> tuple[SweepPlan, float]:
     column = np.concatenate(
         [2 * ladder + ~forest.missing_left[swept[numeric]], line_columns[line[sets[of_set]]] + group]
     )
-    masks, limits = np.concatenate([np.full_like(rank, -1), mask]), np.concatenate([rank - 128, np.zeros_like(mask)])
+    masks, limits = np.concatenate([np.full_like(rank, -1), mask]), np.concatenate([127 - rank, mask])
     fields = np.stack([label[swept[split]], masks, limits, label[moved[split]]], axis=1).astype(np.uint8)
     tests = np.stack([(column * BLOCK).astype(np.int32), fields.view(np.int32)[:, 0]], axis=1)
 
@@ -73,7 +72,7 @@ def plan_sweep(forest: Forest, walk: Walk) -> tuple[SweepPlan, float]:
         tree_tests=offsets_of(np.bincount(tree[swept[split]], minlength=forest.n_trees)),
         tests=tests[np.argsort(split, kind="stable")],
         tree_exits=offsets_of(n_swept + 1),
-        exits=np.where(is_split[exits], exits, ~exits).astype(np.int32),
+        exits=(2 * exits + is_split[exits]).astype(np.uint32),
         exit_value=forest.value[exits, 0],
         whole=n_swept == np.diff(forest.tree_offsets) // 2,
         **ladders,
@@ -85,18 +84,14 @@ def plan_sweep(forest: Forest, walk: Walk) -> tuple[SweepPlan, float]:
     return plan, walking / max(sweeping, 1)
 
 
-def _choose(forest: Forest, children: np.ndarray, share: np.ndarray) -> np.ndarray:
+def _choose(forest: Forest, share: np.ndarray) -> np.ndarray:
     """The splits to sweep, by tree and parents first: those that enough rows reach to pay for their tests."""
     tree, is_split = forest.tree_of_node, forest.is_split
     members = np.diff(offsets_of(np.bitwise_count(forest.category_words))[forest.category_offsets])
     cost = is_split * (1 + np.minimum(members, np.diff(forest.category_offsets) * 32 // SLOTS))
     small = np.bincount(tree, cost, forest.n_trees) <= WHOLE_TREE_COST
     pays = is_split & (small[tree] | (share * STEP_COST >= cost))
-    reached, level = np.zeros_like(pays), forest.roots
-    while (level := level[pays[level]]).size:
-        reached[level] = True
-        level = children[level].ravel()
-    splits = np.flatnonzero(reached)
+    splits = np.concatenate([np.zeros(0, np.int64), *forest.levels(pays)])
     splits = splits[np.argsort(2 * tree[splits] - share[splits], kind="stable")]
     return splits[np.arange(len(splits)) - np.searchsorted(tree[splits], tree[splits]) < MAX_SPLITS]
 
@@ -133,10 +128,7 @@ def _ladders(line: np.ndarray, threshold: np.ndarray, n_lines: int) -> tuple[dic
     bounds = offsets_of((n_rungs // FAN + 1) * FAN)
     rungs = np.full(bounds[-1], np.inf)
     rungs[bounds[ladder] + rank] = values[pair_value]
-    with np.errstate(over="ignore"):
-        rough = rungs.astype(np.float32)
-    pivots = rough[np.minimum(bounds[:-1, None] + FAN * np.arange(1, FAN + 1), bounds[1:, None]) - 1].ravel()
-    fields = dict(n_rungs=n_rungs, first_rung=bounds[:-1], rungs=rungs, rough_rungs=rough, pivots=pivots)
+    fields = dict(n_rungs=n_rungs, first_rung=bounds[:-1], rungs=rungs, rough_rungs=round_down(rungs, np.float32))
     return fields | {"line_ladders": line_ladders}, ladder[pair], rank[pair]
 
 
