@@ -38,6 +38,15 @@ _SOURCES = {
 def to_fill(role: str, fn: Callable[..., Any], n_leading: int, available: Collection[str]) -> list[str]:
     """The names to pass to ``fn``, or an error for an argument that has no value."""
     filled, lacking = wanted(fn, n_leading, available)
+    try:
+        inspect.signature(fn).bind_partial(*[None] * n_leading)
+    except TypeError:
+        raise TypeError(
+            f"The {role} must take {'(pred, y)' if n_leading == 2 else 'the raw score'} first. "
+            "If it makes a loss, as jb.losses.softmax(n_classes) does, call it and pass the result."
+        ) from None
+    except ValueError:  # a builtin
+        pass
     if lacking:
         name = lacking[0]
         remedy = f"Pass a per-row column as extras={{{name!r}: ...}}, or a constant as loss_kwargs={{{name!r}: ...}}."

@@ -48,6 +48,11 @@ def weighted_rows(targets: Targets) -> np.ndarray | None:
     return None if weight is None or weight.all() else np.flatnonzero(weight)
 
 
+def weighted_targets(targets: Targets) -> Targets:
+    rows = weighted_rows(targets)
+    return targets if rows is None else targets.take(rows)
+
+
 class Loss:
     """An objective, its rows and its hyper-parameters. Build and use it inside `programs.precise`.
 
@@ -79,6 +84,8 @@ class Loss:
 
     def on(self, targets: Targets) -> "Loss":
         """The same loss on other rows. For independent rows it is not traced again."""
+        if targets is self.targets:
+            return self
         like = jax.tree.map(lambda column: (column.dtype, column.shape[1:]), self._columns())
         other = copy.copy(self)
         other._join(targets)

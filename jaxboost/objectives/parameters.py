@@ -19,7 +19,7 @@ class Parameters:
     optimizer's stride has no upper limit, so it finds the parameters' own scale.
     """
 
-    def __init__(self, scores: Scores, params: Any, state: dict[str, Any] | None, guarded: bool) -> None:
+    def __init__(self, scores: Scores, params: Any, state: dict[str, Any], guarded: bool) -> None:
         import optax
 
         self._scores, self._guarded, own = scores, guarded, scores.loss.objective.optimizer
@@ -28,15 +28,15 @@ class Parameters:
         self.values = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
         self._state, self._stride = self._optimizer.init(self.values), 1.0
         leaves, structure = jax.tree.flatten(self._state)
-        if state and [np.shape(leaf) for leaf in state["optimizer"]] == [np.shape(leaf) for leaf in leaves]:
+        if [np.shape(leaf) for leaf in state.get("optimizer", [[]])] == [np.shape(leaf) for leaf in leaves]:
             self._state, self._stride = structure.unflatten(state["optimizer"]), state["stride"]
         self._program: Any = None
 
     def state(self) -> dict[str, Any]:
         return {"optimizer": [np.asarray(leaf) for leaf in jax.tree.leaves(self._state)], "stride": self._stride}
 
-    def update(self, total: float) -> None:
-        """Move the parameters in ``scores.context``, where the total loss is now ``total``."""
+    def update(self, total: float) -> bool:
+        """Move the parameters in ``scores.context``, where the total loss is now ``total``. Returns whether they moved."""
         scores, context = self._scores, self._scores.context
         gradient = jax.tree.map(lambda g: np.nan_to_num(g / scores.divisor), scores.parameter_gradient())
         arguments = jax.tree.map(np.asarray, (gradient, self._state, self.values))
@@ -49,7 +49,8 @@ class Parameters:
             scores.context = context._replace(params=scores.loss.put(trial))
             if not self._guarded or -np.inf < float(scores.value()) <= total:
                 self.values, self._stride = trial, min(self._stride * (1.0 if attempt else 1.5), self._longest)
-                return
+                return True
             self._stride = max(self._stride / 3, 1e-9)
         # Momentum pointed uphill, which says nothing against the stride.
         scores.context, self._stride = context, self._stride * 3 ** (_TRIES - 1)
+        return False

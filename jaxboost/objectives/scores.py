@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from jaxboost.cluster import Cluster
 from jaxboost.learner.interface import Array
 from jaxboost.objectives import passes, row_kernels
 from jaxboost.objectives.loss import Context, Loss
@@ -29,6 +30,7 @@ class Scores(Protocol):
 
     loss: Loss
     context: Context
+    cluster: Cluster
     n_rows: int  # in all processes
     divisor: float  # turns the total loss into the figure in `history`
     grad: Array  # (n, K) float32, from the last `derive`
@@ -75,8 +77,9 @@ def _aligned(shape: tuple[int, int]) -> np.ndarray:
 class HostScores:
     """`Scores` in NumPy arrays. XLA sees one block at a time, on each of our threads, and Numba adds up."""
 
-    def __init__(self, loss: Loss, n_threads: int, total: Callable[[np.ndarray], np.ndarray] | None = None) -> None:
-        self.loss, self.context, self._n_threads, self._total = loss, loss.context(), n_threads, total
+    def __init__(self, loss: Loss, n_threads: int, cluster: Cluster | None = None) -> None:
+        self.loss, self.context, self._n_threads, self.cluster = loss, loss.context(), n_threads, cluster or Cluster()
+        self._total = total = self.cluster.total
         n, most = loss.n, max(256, min(_BLOCK, 2 * _BLOCK // loss.k))
         self._size = n if loss.coupled else padded_size(-(-n // max(1, -(-n // most))))
         self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]

@@ -89,7 +89,9 @@ def objective(
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if fn is None:
         return functools.partial(objective, **given)
-    return replace(fn, **given) if isinstance(fn, Objective) else Objective(fn, **given)
+    if isinstance(fn, Objective):
+        return replace(fn, **given) if given else fn
+    return Objective(fn, **given)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,10 @@
 """The start value: the constant that minimises the loss, from a search that assumes no scale."""
 
-from dataclasses import asdict
+from functools import cached_property
 
 import numpy as np
 
+from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis
 from jaxboost.objectives.passes import Hessian
 from jaxboost.objectives.scores import Scores
@@ -12,13 +13,25 @@ from jaxboost.objectives.terrain import Sample, Terrain, survey
 
 _POWERS = 10.0 ** np.arange(-20, 20.1, 0.5)
 _LEVELS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9, 0.03, 0.97, 0.0, 1.0])
+_EXACT_OUTPUTS, _AUTO_FULL_OUTPUTS, _FULL_OUTPUTS = 3, 6, 32
 _COORDINATE_OUTPUTS = 16  # with more outputs than this, the coarse search moves them together
+
+
+def start_offset(targets: Targets, k: int) -> np.ndarray:
+    """The rows' offsets, in a shape that broadcasts to (n, K)."""
+    offset = targets.offset
+    if offset is None:
+        return np.zeros((1, k))
+    if offset.shape[1:] not in ((), (k,)):
+        raise ValueError(f"offset must have one column or one per output ({k}), but it has shape {offset.shape}.")
+    return offset[:, None] if offset.ndim == 1 else offset
 
 
 class Start:
     """Finds where to start, and leaves ``scores`` there. ``raw`` is (n, K) or (1, K): the offset, or a model's scores."""
 
-    def __init__(self, scores: Scores, raw: np.ndarray) -> None:
+    def __init__(self, scores: Scores, raw: np.ndarray, hessian: str, exact: bool) -> None:
+        self._hessian, self._exact = hessian, exact
         self.scores, self.loss, self._raw = scores, scores.loss, raw
         self.sample = Sample(self.loss)
         self.base = np.zeros(self.loss.k)
@@ -26,20 +39,40 @@ class Start:
 
     def given(self, base: np.ndarray, why: str) -> Terrain:
         """Start from ``base``, after checking that training can."""
-        self._move_to(base)
+        diagnosis.require_known_classes(self.scores)
+        self.move_to(base)
         if not np.isfinite(float(self.scores.value())):
             raise diagnosis.not_finite(self.scores, why)
         return self._checked_terrain()
 
-    def best(self, kind: Hessian) -> Terrain:
+    def best(self) -> Terrain:
         """Start from the constant that minimises the loss."""
+        diagnosis.require_known_classes(self.scores)
         self._enter_domain()
         if self.undefined:
             return Terrain.assumed(np.ones(self.loss.k))
-        terrain = self._refine(self._checked_terrain(), kind)
+        terrain = self._refine(self._checked_terrain())
         return survey(self.sample, self._at_sample(), terrain, self.scores.context, slack=1.5)
 
-    def _move_to(self, base: np.ndarray) -> None:
+    @cached_property
+    def kind(self) -> Hessian:
+        """Which second derivatives to train on, judged at the scores of the first time that it is asked."""
+        k, loss = self.loss.k, self.loss
+        if self._hessian == "full" and k > 1:
+            if loss.coupled or k > _FULL_OUTPUTS:
+                raise ValueError(
+                    f'hessian="full" needs scope="row" and at most {_FULL_OUTPUTS} outputs, but this loss has '
+                    f'scope="{loss.objective.scope}" and {k}. Use hessian="auto".'
+                )
+            return "full"
+        if loss.coupled:
+            return "probe"
+        if self._hessian == "auto" and not self._exact and 1 < k <= _AUTO_FULL_OUTPUTS:
+            if self.sample.outputs_are_coupled(self._at_sample(), self.scores.context):
+                return "full"
+        return "diagonal" if k <= (_FULL_OUTPUTS if self._exact else _EXACT_OUTPUTS) else "probe"
+
+    def move_to(self, base: np.ndarray) -> None:
         self.base = base
         self.scores.reset(self._raw + base)
 
@@ -66,7 +99,7 @@ class Start:
         suspects = np.empty(0, int)
         for _ in range(4):
             self._coarse()
-            self._move_to(self.base)
+            self.move_to(self.base)
             if np.isfinite(float(self.scores.value())):
                 return None
             bad, y = np.flatnonzero(~np.isfinite(self.scores.terms())), self.loss.targets.y
@@ -78,7 +111,7 @@ class Start:
     def _enter_coupled(self) -> None:
         quantiles, spread = self._hints()
         for value in (0.0, quantiles[0], 1.0, 0.5, spread, -1.0, quantiles[-1] + spread, quantiles[-2] - spread):
-            self._move_to(np.full(self.loss.k, value))
+            self.move_to(np.full(self.loss.k, value))
             if np.isfinite(float(self.scores.value())):
                 return
         self.base = np.zeros(self.loss.k)
@@ -119,10 +152,10 @@ class Start:
         spread = np.abs(terms[choice] - terms[choice].mean()).sum()
         return bool(not totals[0] - totals[choice] <= 0.1 * spread and choice), bool(n_bad.min() == 0)
 
-    def _refine(self, terrain: Terrain, kind: Hessian) -> Terrain:
+    def _refine(self, terrain: Terrain) -> Terrain:
         """Take full safe steps with a tree of one leaf, on every row, until they vanish."""
         k, scores = self.loss.k, self.scores
-        step = SafeStep(scores, kind, Penalties(), self.sample, {"terrain": asdict(terrain)}, False, settling=True)
+        step = SafeStep(scores, self.kind, Penalties(), self.sample, {"terrain": terrain.as_dict()}, False, settling=True)
         step.refresh()
         leaf, count = scores.root(), np.array([scores.n_rows])
         for iteration in range(40):
@@ -132,5 +165,5 @@ class Start:
             precision = 1e-6 if k == 1 else 1e-2 if step.terrain.rough and iteration > 3 else 1e-4
             if (np.abs(move) <= precision * step.terrain.reach).all():
                 break
-        self._move_to(self.base)
+        self.move_to(self.base)
         return step.terrain

@@ -3,7 +3,7 @@
 docs/method.md derives them.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,19 @@ class NewtonStep:
         """Derive at the current scores: at first, and when the loss has changed."""
         self._keep(self.scores.derive(self.kind, "exact", self._dials))
 
+    @property
+    def gain_unit(self) -> float:
+        """The amount of loss that counts as 1 in the derivatives held."""
+        return 1 / float(Dials(*self._dials).scale[0])
+
+    @property
+    def has_slope(self) -> bool:
+        return bool(self._sizes[: self.scores.loss.k].any())
+
+    @property
+    def has_curvature(self) -> bool:
+        return bool(self._sizes[self.scores.loss.k :].any())
+
     def begin_round(self, iteration: int) -> None:
         """Look around, before the round's trees are grown."""
 
@@ -69,7 +82,7 @@ class NewtonStep:
             hess_size=hess_size,
             reg_lambda=ridge,
             reg_alpha=penalties.reg_alpha * (dials.scale * dials.unit)[outputs],
-            gamma=max(penalties.gamma * float(dials.scale[0]), least_gain),
+            gamma=max(penalties.gamma / self.gain_unit, least_gain),
             min_child_weight=least_hess,
             row_hess=float(mean_hess.sum()),
             noise_gain=float(((grad_size / self.n_rows) ** 2 / np.maximum(mean_hess, 1e-30)).sum()),
@@ -140,7 +153,7 @@ class SafeStep(NewtonStep):
         self._untried: bool = state.get("untried", True)  # no step yet: the start value may sit in a kink
 
     def state(self) -> dict[str, Any]:
-        return {"terrain": asdict(self.terrain), "misled": self._misled, "untried": self._untried}
+        return {"terrain": self.terrain.as_dict(), "misled": self._misled, "untried": self._untried}
 
     def refresh(self) -> None:
         self._keep(self._derive(None))

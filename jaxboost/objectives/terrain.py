@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class Terrain:
     @classmethod
     def assumed(cls, reach: np.ndarray) -> "Terrain":
         return cls(reach, KNEE * reach, 1 / reach, np.full(len(reach), np.inf), True, 1.0)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
     def dials(self) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The boosting loop, and `train` and `cv` around it."""

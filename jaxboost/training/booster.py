@@ -1,0 +1,205 @@
+"""One model in the making: its rows, its scores, and the round that adds to it."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxboost.model.forest import Forest
+from jaxboost.objectives import diagnosis
+from jaxboost.objectives.loss import row_weight
+from jaxboost.objectives.parameters import Parameters
+from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.scores import Move, Scores
+from jaxboost.objectives.scoring import Scorer
+from jaxboost.objectives.start import Start
+from jaxboost.objectives.step import NewtonStep, Penalties, SafeStep
+from jaxboost.training.assembly import Grown, assemble
+from jaxboost.training.constraints import tree_kinds
+from jaxboost.training.job import Job, Rows
+from jaxboost.training.settings import Settings
+
+
+class Origin(NamedTuple):
+    """Where training starts."""
+
+    base: np.ndarray  # (K,): 0 if a model is continued, whose scores hold its start value
+    kind: Hessian
+    state: dict[str, Any]  # of the step
+
+
+class Round(NamedTuple):
+    trees: list[Grown]
+    params: Any
+    state: dict[str, Any]  # all that a fit continued from here needs, beside the trees
+
+
+def _context(job: Job, scores: Scores, params: Any, iteration: int) -> None:
+    scores.context = scores.loss.context(params, iteration, job.settings.random_state)
+
+
+def _start(job: Job, rows: Rows, scores: Scores) -> Start:
+    return Start(scores, rows.raw, job.settings.hessian, exact=job.settings.step == "newton")
+
+
+def find_origin(job: Job, rows: Rows, scores: Scores | None = None) -> Origin:
+    """The start value for these rows, and what the step must know there."""
+    settings, prior = job.settings, job.prior
+    scores = scores or job.engine.scores(job.loss.on(rows.targets))
+    _context(job, scores, prior and prior.loss_params, max(prior.n_estimators - 1, 0) if prior else 0)
+    start = _start(job, rows, scores)
+    if prior is not None:
+        start.move_to(start.base)
+        saved, total = prior.state, float(scores.value())
+        same_way = saved.get("way") == [settings.step, settings.hessian]
+        if same_way and abs(total - saved["total"]) <= 1e-12 * abs(total):  # the same loss on the same rows
+            return Origin(start.base, saved["kind"], saved)
+        terrain = start.given(start.base, "at the scores of init_model")
+    elif settings.base_score is not None:
+        terrain = start.given(_base_score(settings.base_score, job.k), f"at base_score={settings.base_score}")
+    else:
+        terrain = start.best()
+    return Origin(start.base, start.kind, {"terrain": terrain.as_dict()})
+
+
+def _base_score(given: Any, k: int) -> np.ndarray:
+    base = np.asarray(given)
+    if base.dtype.kind not in "fiu" or base.shape not in ((), (k,)) or not np.isfinite(base).all():
+        raise ValueError(f"base_score must be a finite number, or one per output ({k}), but it is {given!r}.")
+    return base + np.zeros(k)
+
+
+class Booster:
+    """Adds one round at a time. ``settings`` has every default filled in, and ``member`` varies the random draws."""
+
+    def __init__(
+        self, job: Job, settings: Settings, rows: Rows, valid: Rows | None, origin: Origin | None, member: int = 0
+    ) -> None:
+        self.job, self.settings, self.rows, self.valid, self._member = job, settings, rows, valid, member
+        kinds = tree_kinds(job.objective, settings, job.schema)
+        self._scores = job.engine.scores(job.loss.on(rows.targets))
+        self.origin = origin = origin or find_origin(job, rows, self._scores)
+        self.first = job.prior.n_estimators if job.prior else 0
+        self.rounds: list[Round] = []
+        params = job.prior.loss_params if job.prior else job.objective.params
+        self.start_params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
+        self._parameters = None
+        if "params" in job.loss.names:
+            self._parameters = Parameters(self._scores, self.start_params, origin.state, settings.step != "newton")
+        self._step = self._first_step(origin)
+        weight, full = row_weight(rows.targets), origin.kind == "full"
+        self._learners = [
+            (outputs, job.engine.learner(rows.bins, weight, replace(spec, full_hessian=full and len(outputs) > 1)))
+            for outputs, spec in kinds
+        ]
+        self._sets = {"train": self._scores}
+        if valid is not None:
+            self._sets["valid"] = self._validation_scores(valid)
+        self._scorers = {
+            name: Scorer(settings.metrics, job.objective.link, scores.loss.targets, settings.loss_kwargs)
+            for name, scores in self._sets.items()
+        }
+
+    def advance(self) -> dict[str, dict[str, float]]:
+        """Add a round, and return the loss and the metrics after it."""
+        iteration, step, valid = self.first + len(self.rounds), self._step, self._sets.get("valid")
+        params, rate = self.params(len(self.rounds)), self._rate(iteration)
+        if self._scores.loss.changing and self.rounds:
+            _context(self.job, self._scores, params, iteration)
+            step.refresh()
+        step.begin_round(iteration)
+        trees, valid_total = [], np.nan
+        for position, (outputs, learner) in enumerate(self._learners):
+            seed, gain_unit = self._seed(iteration, position), step.gain_unit
+            tree, leaf = learner.grow(step.derivatives(outputs, seed, self._in_sample(seed)))
+            values = step.advance(leaf, tree.count, tree.bounds, outputs, rate)
+            trees.append(Grown(tree, values, outputs, gain_unit))
+            if valid is not None and self.valid is not None:
+                valid_total = valid.value(Move(learner.route(tree, self.valid.bins), values))
+                valid.commit()
+        state = {"way": [self.settings.step, self.settings.hessian], "kind": step.kind}
+        if self._parameters is not None:
+            if self._parameters.update(step.total):
+                params = self._parameters.values
+                step.refresh()
+                if valid is not None:
+                    _context(self.job, valid, params, 0)
+                    valid_total = valid.value()
+            state |= self._parameters.state()
+        self.rounds.append(Round(trees, params, state | step.state() | {"total": step.total}))
+        totals = {"train": step.total, "valid": valid_total}
+        return {
+            name: {"loss": float(totals[name]) / scores.divisor, **self._metrics(name, params)}
+            for name, scores in self._sets.items()
+        }
+
+    def params(self, n_rounds: int) -> Any:
+        """The loss's parameters after this many of the rounds."""
+        return self.rounds[n_rounds - 1].params if n_rounds else self.start_params
+
+    def forest(self, n_rounds: int) -> Forest:
+        return assemble([each.trees for each in self.rounds[:n_rounds]], self.rows.bins.binning, self.job.k)
+
+    @property
+    def valid_weight(self) -> float:
+        return self._sets["valid"].divisor
+
+    def valid_scores(self) -> np.ndarray:
+        return self._sets["valid"].raw()
+
+    def _first_step(self, origin: Origin) -> NewtonStep:
+        settings, scores = self.settings, self._scores
+        penalties = Penalties(settings.reg_lambda, settings.reg_alpha, settings.gamma, settings.min_child_weight)
+        _context(self.job, scores, self.start_params, self.first)
+        start = _start(self.job, self.rows, scores)
+        start.move_to(origin.base)
+        if settings.step == "newton":
+            step = NewtonStep(scores, origin.kind, penalties)
+        else:
+            step = SafeStep(scores, origin.kind, penalties, start.sample, origin.state, settings.step == "gradient")
+        step.refresh()
+        if not scores.loss.changing:
+            step.total = origin.state.get("total", step.total)
+        if not step.has_slope:
+            diagnosis.require_slope(scores, start.sample)
+        elif not step.has_curvature:
+            message = 'h is 0 on every row, so step="newton" will learn little or nothing. Use the default step="auto".'
+            warnings.warn(message, stacklevel=2)
+        return step
+
+    def _validation_scores(self, valid: Rows) -> Scores:
+        scores = self.job.engine.scores(self.job.loss.on(valid.targets))
+        scores.reset(valid.raw + self.origin.base)
+        _context(self.job, scores, self.start_params, 0)
+        diagnosis.require_known_classes(scores)
+        if np.isfinite(self._step.total) and not np.isfinite(float(scores.value())):
+            raise diagnosis.not_finite(scores, "on the validation rows")
+        return scores
+
+    def _metrics(self, name: str, params: Any) -> dict[str, float]:
+        if not self.settings.metrics:
+            return {}
+        raw = self._sets[name].raw()
+        return self._scorers[name](raw[:, 0] if self.job.objective.n_outputs is None else raw, params)
+
+    def _rate(self, iteration: int) -> float:
+        rate = self.settings.learning_rate
+        rate = float(rate(iteration) if callable(rate) else rate)
+        if not 0 <= rate < np.inf:
+            raise ValueError(f"The learning_rate schedule gave {rate} in round {iteration}; it must be at least 0.")
+        return rate
+
+    def _seed(self, iteration: int, position: int) -> int:
+        seed = 0
+        for part in (self.settings.random_state, self._member, iteration, position):
+            seed = (seed ^ seed >> 31 ^ part) * 0x9E3779B97F4A7C15 % 2**64 + 1
+        return (seed ^ seed >> 32) % 2**32
+
+    def _in_sample(self, seed: int) -> np.ndarray | None:
+        share, n = self.settings.subsample, len(self.rows)
+        if share == 1:
+            return None
+        draws = np.random.SFC64(seed).random_raw(n // 4 + 1).view(np.uint16)[:n]
+        return draws <= max(int(share * 2**16) - 1, draws.min(initial=2**16 - 1))  # never empty

@@ -1,0 +1,174 @@
+"""The one boosting loop. It advances one booster, or several in step, as for the folds of a cross-validation."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.model.forest import Forest
+from jaxboost.model.model import Model
+from jaxboost.training.booster import Booster
+
+History = dict[str, dict[str, list[float]]]
+
+_QUIET_SECONDS = 2.0  # a shorter fit shows no progress bar
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """What a callback sees after a round."""
+
+    iteration: int  # the number of rounds so far
+    history: History
+    _build: Callable[[], Model]
+
+    @cached_property
+    def model(self) -> Model:
+        """The model after this round; the mean of the folds' models if there are several."""
+        return self._build()
+
+
+class Loop:
+    """Runs boosters until the rounds are done, the validation score stalls for ``patience``, or a callback stops."""
+
+    def __init__(self, boosters: Sequence[Booster], n_rounds: int, patience: int | None) -> None:
+        self.boosters, self._most, self._patience = boosters, n_rounds, patience
+        self._job, self._settings = boosters[0].job, boosters[0].settings
+        self.records: list[list[dict[str, dict[str, float]]]] = []  # by round and booster
+        self.best, self.interrupted = 0, False
+        self.best_valid_scores: list[np.ndarray] = []
+        self._metric = self._settings.early_stopping_metric or "loss"
+        self._sign = -1 if any(m.maximize and m.name == self._metric for m in self._settings.metrics) else 1
+        sizes = np.array([1.0 if b.valid is None else b.valid_weight for b in boosters])
+        self._shares = (sizes / sizes.sum()).tolist()
+        self._history = self._earlier_history()
+        self._watched: list[float] = []
+
+    @property
+    def n_kept(self) -> int:
+        """The rounds that the model keeps."""
+        return len(self.records) if self._patience is None else self.best or len(self.records)
+
+    def run(self, keep_valid_scores: bool = False) -> "Loop":
+        """On Ctrl-C, the KeyboardInterrupt carries the rounds so far as its ``model``."""
+        bar, started = None, time.monotonic()
+        try:
+            while len(self.records) < self._most and not self._stalled() and not self.interrupted:
+                self._record([booster.advance() for booster in self.boosters])
+                if keep_valid_scores and self.best == len(self.records):
+                    self.best_valid_scores = [booster.valid_scores() for booster in self.boosters]
+                self._call_back()
+                if bar is None and (self._settings.verbose or time.monotonic() - started > _QUIET_SECONDS):
+                    bar = self._progress_bar()
+                if bar is not None:
+                    bar.set_postfix_str(self._latest(), refresh=False)
+                    bar.update()
+        except KeyboardInterrupt as interrupt:
+            interrupt.model = self.model()  # type: ignore[attr-defined]
+            interrupt.add_note("The rounds so far are this exception's `model`: at a prompt, sys.last_value.model.")
+            raise
+        finally:
+            if bar is not None:
+                bar.close()
+        return self
+
+    def history(self, member: int | None = None) -> History:
+        """One booster's history, or the mean of all."""
+        if member is None:
+            return {name: {key: list(v) for key, v in series.items()} for name, series in self._history.items()}
+        history = self._earlier_history()
+        for record in self.records:
+            _append(history, record[member])
+        return history
+
+    def model(self, member: int | None = None, n_rounds: int | None = None) -> Model:
+        """One booster's model, or the mean of all."""
+        job, prior = self._job, self._job.prior
+        boosters = self.boosters if member is None else self.boosters[member : member + 1]
+        stopped = n_rounds is None and self._patience is not None and self.best > 0
+        n_rounds, history = self.n_kept if n_rounds is None else n_rounds, self.history(member)
+        forests = [booster.forest(n_rounds) for booster in boosters]
+        forest = forests[0] if len(forests) == 1 else Forest.average(forests)
+        by_booster = [[booster.params(r) for r in range(n_rounds + 1)] for booster in boosters]
+        stacked = [jax.tree.map(lambda *rounds: np.stack(rounds), *rounds) for rounds in by_booster]
+        params = jax.tree.map(lambda *members: np.mean(members, axis=0), *stacked)
+        base = np.mean([booster.origin.base for booster in boosters], axis=0)
+        if prior is not None:
+            forest, base = Forest.concatenate([prior.forest, forest]), prior.base
+            params = jax.tree.map(lambda old, new: np.concatenate([old, new[1:]]), prior.params, params)
+        return Model(
+            forest=forest,
+            schema=job.schema,
+            base=base,
+            scalar=job.objective.n_outputs is None,
+            outputs=job.objective.outputs,
+            objective=job.objective,
+            loss_kwargs=self._settings.loss_kwargs,
+            params=params,
+            history=history,
+            best_iteration=forest.n_rounds if stopped else None,
+            best_score=history["valid"][self._metric][forest.n_rounds - 1] if stopped else None,
+            state=boosters[0].rounds[n_rounds - 1].state if len(boosters) == 1 and n_rounds else {},
+            n_jobs=self._settings.n_jobs,
+        )
+
+    def _earlier_history(self) -> History:
+        """A continued model's history, with NaN for what it did not record, so that entry r stays round r."""
+        first, earlier = self.boosters[0].first, self._job.prior.history if self._job.prior else {}
+        keys = ["loss", *(metric.name for metric in self._settings.metrics)]
+        return {
+            name: {key: [*earlier.get(name, {}).get(key, []), *[np.nan] * first][:first] for key in keys}
+            for name in (["train"] if self.boosters[0].valid is None else ["train", "valid"])
+        }
+
+    def _record(self, record: list[dict[str, dict[str, float]]]) -> None:
+        mean = {
+            name: {key: sum(w * each[name][key] for w, each in zip(self._shares, record, strict=True)) for key in keys}
+            for name, keys in record[0].items()
+        }
+        _append(self._history, mean)
+        self.records.append(record)
+        if "valid" in mean:
+            score, watched = self._sign * mean["valid"][self._metric], self._watched
+            watched.append(score)
+            # Gains at the level of rounding would keep a noiseless fit going for ever.
+            bar = watched[self.best - 1] - 1e-12 * abs(watched[0] - score) if self.best else np.inf
+            if np.isfinite(score) and not score >= bar:
+                self.best = len(watched)
+
+    def _stalled(self) -> bool:
+        return self._patience is not None and len(self.records) - self.best >= self._patience
+
+    def _call_back(self) -> None:
+        if self._settings.callbacks:
+            done = len(self.records)
+            state = State(self.boosters[0].first + done, self.history(), lambda: self._snapshot(done))
+            answers = [callback(state) for callback in self._settings.callbacks]
+            self.interrupted = any(answer is True or answer is np.True_ for answer in answers)
+
+    def _snapshot(self, n_rounds: int) -> Model:
+        model = self.model(n_rounds=n_rounds)
+        for series in model.history.values():
+            for values in series.values():
+                del values[model.n_estimators :]
+        return model
+
+    def _latest(self) -> str:
+        return ", ".join(f"{name} {series[self._metric][-1]:.5g}" for name, series in self._history.items())
+
+    def _progress_bar(self) -> Any:
+        from tqdm.auto import tqdm
+
+        verbose, total = self._settings.verbose, self._most if self._patience is None else None
+        disable = None if verbose is None else not verbose  # None: only on a terminal, so logs stay clean
+        return tqdm(total=total, initial=len(self.records) - 1, unit=" rounds", disable=disable, leave=bool(verbose))
+
+
+def _append(history: History, record: dict[str, dict[str, float]]) -> None:
+    for name, values in record.items():
+        for key, value in values.items():
+            history[name][key].append(value)
