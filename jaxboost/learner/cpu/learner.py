@@ -97,7 +97,7 @@ class CpuLearner:
         """The node id of each row's leaf, for other rows with the same binning."""
         if bins not in self._routers:
             s = rows.table_state(bins, min(self._n_threads, max(16 * bins.n_rows // MIN_CYCLES_PER_THREAD, 1)))
-            self._routers[bins] = s, [Scratch(sides=np.empty(s.shard_rows, np.uint8)) for _ in range(s.n_threads)]
+            self._routers[bins] = s, [Scratch(bins=np.empty(s.shard_rows, np.uint16)) for _ in range(s.n_threads)]
         s, scratch = self._routers[bins]
         m, segments = len(tree.left), np.zeros((2, s.n_shards * len(tree.left)), np.int32)
         s.update(n_nodes=m, capacity=m, segment_start=segments[0], segment_size=segments[1])
@@ -176,7 +176,7 @@ def _allocate_nodes(s: State, capacity: int) -> None:
 
 def _new_scratch(s: State, n_cells: int) -> Scratch:
     w, longest = Scratch(), int(s.plane.max(initial=0)) + BLOCK
-    w.allocate(cells=n_cells * s.width, sides=s.shard_rows, added=s.n_lanes, scores=longest, order=3 * longest)
+    w.allocate(cells=n_cells * s.width, bins=s.shard_rows, added=s.n_lanes, scores=longest, order=3 * longest)
     w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
     w.allocate(curvatures=2 * longest, vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
     return w

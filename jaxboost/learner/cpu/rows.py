@@ -15,6 +15,7 @@ from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.jobs import N_SIGNALS, SCHED_YIELD, becomes_leader, dismiss, run_job
 from jaxboost.learner.cpu.native import U32, address_of, as_integers, call, callee, helper
 from jaxboost.learner.cpu.state import LEFT, Scratch, State
+from jaxboost.learner.cpu.vectors import emit_repeat
 
 MAX_SHARD_ROWS = 2**16
 ROWS_AHEAD = 24  # how far a loop over a segment may look past its end, to prefetch
@@ -75,24 +76,27 @@ def _sparse_bin(s: State, row: int, feature: int) -> int:
 
 
 @intrinsic
-def _part_block(typing_context, rows, sides, shuffles, front, back):
-    """Write 8 rows, those that go left first, to both ``front`` and ``back``. Gives the number that go left."""
+def _part_block(typing_context, rows, bins, lowest, span, shuffles, front, back):
+    """Write 8 rows to both ``front`` and ``back``, first those with ``0 <= bin - lowest < span``. Gives their number."""
 
     def generate(context, builder, signature, args):
-        def vector_at(pointer, size):
-            return builder.bitcast(pointer, ir.VectorType(cgutils.int8_t, size).as_pointer())
-
-        rows, sides = builder.load(vector_at(args[0], 16), align=2), builder.load(vector_at(args[1], 8), align=1)
-        mask = builder.bitcast(builder.icmp_signed(">", sides, sides.type(None)), cgutils.int8_t)
-        mask = builder.zext(mask, cgutils.intp_t)
-        order, parted = builder.load(builder.gep(vector_at(args[2], 16), [mask]), align=1), rows
+        rows, bins, lowest, span, shuffles, *targets = args
+        octets, halves = ir.VectorType(cgutils.int8_t, 16), ir.VectorType(ir.IntType(16), 8)
+        bins = builder.load(builder.bitcast(bins, ir.VectorType(bins.type.pointee, 8).as_pointer()), align=1)
+        lowest, last = (
+            emit_repeat(builder, builder.trunc(x, halves.element)) for x in (lowest, builder.sub(span, span.type(1)))
+        )
+        goes_left = builder.icmp_unsigned("<=", builder.sub(builder.zext(bins, halves), lowest), last)
+        mask = builder.zext(builder.bitcast(goes_left, cgutils.int8_t), cgutils.intp_t)
+        order = builder.load(builder.gep(builder.bitcast(shuffles, octets.as_pointer()), [mask]), align=1)
+        parted = rows = builder.load(builder.bitcast(rows, octets.as_pointer()), align=2)
         for i in map(cgutils.int32_t, range(16)):  # LLVM makes this one byte shuffle
             parted = builder.insert_element(parted, builder.extract_element(rows, builder.extract_element(order, i)), i)
-        for target in args[3:]:
-            builder.store(parted, vector_at(target, 16), align=2)
+        for target in targets:
+            builder.store(parted, builder.bitcast(target, octets.as_pointer()), align=2)
         return builder.ctpop(mask)
 
-    return types.int64(rows, sides, shuffles, front, back), generate
+    return types.int64(rows, bins, types.int64, types.int64, shuffles, front, back), generate
 
 
 @functools.cache
@@ -103,26 +107,30 @@ def _partition_kernel(bits: int, sparse: bool) -> Any:
         first, start, size, feature = shard * s.shard_rows, starts[node], sizes[node], s.feature[node]
         moved = start + s.shard_rows if start < s.shard_rows else start - s.shard_rows
         source, target = s.rows + (2 * first + start), s.rows + (2 * first + moved)
-        sides, missing_left, n_left = w.sides, int(s.missing_left[node] == LEFT), 0
-        column = as_integers(s.codes, bits) + (0 if sparse else feature * s.n_rows + first)
-        if s.is_categorical[feature]:
-            words = s.categories + node * s.n_words
+        # Reading all bins first keeps those loads from waiting on the stores, whose addresses depend on them.
+        found = as_integers(w.bins, bits)
+        if sparse:
             for i in range(size):
-                b = _sparse_bin(s, first + source[i], feature) if sparse else column[source[i]]
-                code = max(b - 1, 0)
-                in_set = words[code >> 5] >> (code & 31) & 1
-                sides[i] = in_set if b else missing_left
+                found[i] = _sparse_bin(s, first + source[i], feature)
         else:
-            lowest, span = 1 - missing_left, np.uint64(s.threshold[node] + missing_left)
+            column = as_integers(s.codes, bits) + (feature * s.n_rows + first)
             for i in range(size):
-                b = _sparse_bin(s, first + source[i], feature) if sparse else column[source[i]]
-                sides[i] = np.uint64(b - lowest) < span
-        shuffles, n_blocked = s.shuffles, max(size - 8, 0) & -8  # two blocks must fit between the two ends
+                found[i] = column[source[i]]
+        missing_left = int(s.missing_left[node] == LEFT)
+        lowest, span = 1 - missing_left, s.threshold[node] + missing_left  # the bins that go left
+        if s.is_categorical[feature]:
+            words, lowest, span = s.categories + node * s.n_words, 1, 1
+            for i in range(size):
+                code = max(found[i] - 1, 0)
+                in_set = words[code >> 5] >> (code & 31) & 1
+                found[i] = in_set if found[i] else missing_left
+        shuffles, n_left, n_blocked = s.shuffles, 0, max(size - 8, 0) & -8  # two blocks must fit between the ends
         for i in range(0, n_blocked, 8):
-            n_left += _part_block(source + i, sides + i, shuffles, target + n_left, target + (size - 8 + n_left - i))
+            back = target + (size - 8 + n_left - i)
+            n_left += _part_block(source + i, found + i, lowest, span, shuffles, target + n_left, back)
         for i in range(n_blocked, size):
             target[n_left] = target[size - 1 + n_left - i] = source[i]
-            n_left += sides[i]
+            n_left += (lowest <= found[i]) & (found[i] < lowest + span)
         left, right = s.left[node], s.right[node]
         starts[left], sizes[left], starts[right], sizes[right] = moved, n_left, moved + n_left, size - n_left
 

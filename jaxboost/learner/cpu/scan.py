@@ -21,16 +21,16 @@ from jaxboost.learner.cpu.vectors import (
     largest,
     load_sides,
     load_wide_sides,
-    narrow,
     maximum,
+    narrow,
     repeat,
 )
 from jaxboost.learner.gain import (
     bounded_step,
+    centered_score,
     coupling,
     eliminate,
     order,
-    centered_score,
     score_at,
     shrink,
     triangle_row,

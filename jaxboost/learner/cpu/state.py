@@ -188,7 +188,7 @@ class Scratch(Struct):
     """One thread's own memory."""
 
     cells: I32  # a panel's histogram, a cell per bin; all 0 between tasks
-    sides: U8  # per row of a segment: 1 if it goes left
+    bins: U16  # a segment's bins in the feature that splits it
     candidates: I32  # planes of left sums that are not a histogram's own
     order: I64  # the bin behind each of those candidates
     levels: F64  # working space for ordering categories
