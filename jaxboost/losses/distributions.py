@@ -126,7 +126,7 @@ def normal_mixture(n_components: int) -> Objective:
 
     def normal_mixture(pred: jax.Array, y: jax.Array) -> jax.Array:
         logit, loc, log_scale = pred.reshape(3, n_components)
-        return jax.nn.logsumexp(logit) - jax.nn.logsumexp(logit - _normal_loss(y - loc, log_scale))
+        return -jax.nn.logsumexp(jax.nn.log_softmax(logit) - _normal_loss(y - loc, log_scale))
 
     names = [f"{part}{i}" for part in ("weight", "loc", "scale") for i in range(n_components)]
     return objective(normal_mixture, outputs=names, link=weights_locs_scales)
