@@ -1,0 +1,1 @@
+"""The vectorised learner: JAX programs of fixed shape, for accelerators."""
