@@ -8,37 +8,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxboost.data.schema import Schema
 from jaxboost.export.encoding import level_numbers
 from jaxboost.model.code import MissingLink
-from jaxboost.model.forest import round_down
+from jaxboost.model.forest import Forest, round_down
 from jaxboost.model.model import Model
-from jaxboost.objectives.arguments import wanted
+from jaxboost.objectives.arguments import to_fill
+
+
+class DeviceForest:
+    """A forest, for rows that are JAX arrays."""
+
+    def __init__(self, forest: Forest, schema: Schema) -> None:
+        self._forest, self._schema = forest, schema
+        self._tables: dict[tuple, dict[str, Any]] = {}
+
+    def add(self, rows: jax.Array, scores: Any, n_trees: int) -> jax.Array:
+        """The (n, K) ``scores`` plus the first trees' values, in the widest float type that JAX has on."""
+        wide = jnp.result_type(float)
+        rows = jax.lax.stop_gradient(rows.astype(np.float32 if rows.dtype == np.float32 else wide))
+        if (types := (rows.dtype, wide)) not in self._tables:
+            with jax.ensure_compile_time_eval():
+                self._tables[types] = jax.tree.map(_to_device, _tables(self._forest, self._schema, rows.dtype))
+        return _add_trees(self._tables[types], rows, scores, n_trees) if n_trees else scores
 
 
 def to_jax(model: Model, raw: bool, constants: dict[str, Any]) -> Callable[..., jax.Array]:
     """``constants`` are what the link may take by name."""
-    link = None if raw else model.link
+    link, forest = None if raw else model.link, DeviceForest(model.forest, model.schema)
     if isinstance(link, MissingLink):
         link()
     n_features, n_outputs = model.schema.n_features, len(model.base)
 
-    @functools.cache
-    def tables(input_type: np.dtype, score_type: np.dtype) -> dict[str, Any]:
-        with jax.ensure_compile_time_eval():
-            return jax.tree.map(jnp.asarray, _tables(model, input_type))
-
     def predict(x: Any, offset: Any = None, **extras: Any) -> jax.Array:
-        x, score_type = jnp.asarray(x), jnp.result_type(float)
+        x = jnp.asarray(x)
         if x.shape[-1:] != (n_features,):
             raise ValueError(f"The last axis must hold the model's {n_features} features, but the shape is {x.shape}.")
-        batch = x.shape[:-1]
-        rows = x.reshape(-1, n_features).astype(np.float32 if x.dtype == np.float32 else score_type)
-        scores = jnp.broadcast_to(jnp.asarray(model.base), (*batch, n_outputs))
+        batch, rows = x.shape[:-1], x.reshape(-1, n_features)
+        scores = jnp.broadcast_to(_to_device(model.base), (*batch, n_outputs))
         if offset is not None:
             scores += jnp.asarray(offset) if jnp.ndim(offset) > len(batch) else jnp.asarray(offset)[..., None]
-        scores = scores.reshape(-1, n_outputs)
-        if model.forest.n_trees:
-            scores = _add_trees(tables(rows.dtype, score_type), jax.lax.stop_gradient(rows), scores)
+        scores = forest.add(rows, scores.reshape(-1, n_outputs), model.forest.n_trees)
         scores = scores[:, 0] if model.scalar else scores
         if link is not None:
             by_row = {name: jnp.reshape(v, (len(rows), *jnp.shape(v)[len(batch) :])) for name, v in extras.items()}
@@ -48,11 +58,14 @@ def to_jax(model: Model, raw: bool, constants: dict[str, Any]) -> Callable[..., 
     return predict
 
 
+def _to_device(array: np.ndarray | np.generic) -> jax.Array:
+    """JAX may remember an array's 32-bit form and reuse it with 64 bits on, so it gets a copy."""
+    return jnp.asarray(np.array(array))
+
+
 def _apply_link(link: Callable[..., Any], scores: jax.Array, extras: dict, constants: dict) -> jax.Array:
-    names, lacking = wanted(link, 1, [*constants, *extras])
-    if lacking:
-        raise TypeError(f"The link needs {lacking}. Pass each by name, with a value for every row.")
-    fixed = jax.tree.map(lambda v: jnp.asarray(v) if isinstance(v, np.ndarray | np.generic) else v, constants)
+    names = to_fill("link", link, 1, [*constants, *extras])
+    fixed = jax.tree.map(lambda v: _to_device(v) if isinstance(v, np.ndarray | np.generic) else v, constants)
     return jax.vmap(lambda score, own: link(score, **{name: (fixed | own)[name] for name in names}))(scores, extras)
 
 
@@ -63,8 +76,7 @@ def _order(x: Any) -> Any:
     return ((bits & np.iinfo(bits.dtype).max) ^ sign) - sign
 
 
-def _tables(model: Model, input_type: np.dtype) -> dict[str, Any]:
-    forest, schema = model.forest, model.schema
+def _tables(forest: Forest, schema: Schema, input_type: np.dtype) -> dict[str, Any]:
     with np.errstate(over="ignore"):
         levels = {j: level_numbers(schema, j)[:-1].astype(input_type) for j in schema.categories}
     heights = np.zeros(forest.n_trees, np.int32)
@@ -83,8 +95,8 @@ def _tables(model: Model, input_type: np.dtype) -> dict[str, Any]:
     }
 
 
-@jax.jit
-def _add_trees(tables: dict[str, Any], rows: jax.Array, scores: jax.Array) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=3)
+def _add_trees(tables: dict[str, Any], rows: jax.Array, scores: jax.Array, n_trees: int) -> jax.Array:
     """Add one tree after another, as `Model.predict` does."""
     keys = _order(rows)
     for j, levels in tables["levels"].items():
@@ -108,4 +120,4 @@ def _add_trees(tables: dict[str, Any], rows: jax.Array, scores: jax.Array) -> ja
         leaves = jax.lax.fori_loop(0, tree[1], step, jnp.full(len(keys), tree[0]))
         return scores + tables["value"][leaves], None
 
-    return jax.lax.scan(add_tree, scores, (tables["roots"], tables["heights"]))[0]
+    return jax.lax.scan(add_tree, scores, (tables["roots"][:n_trees], tables["heights"][:n_trees]))[0]

@@ -117,8 +117,8 @@ def _whole_numbers(schema: Schema, j: int) -> np.ndarray:
     numbers = level_numbers(schema, j)
     if numbers[0] < 0 or numbers[-1] > MAX_LEVEL or (numbers % 1).any():
         raise ValueError(
-            f"LightGBM's categories are whole numbers from 0, here below {MAX_LEVEL:,}, but column {schema.labels[j]!r} "
-            "has others. Train on a data frame, whose levels are exported as codes, or use to_onnx."
+            f"LightGBM's categories are whole numbers from 0, here below {MAX_LEVEL:,}, but column "
+            f"{schema.labels[j]!r} has others. Train on a data frame, which is exported with codes, or use to_onnx."
         )
     return numbers.astype(np.int64)
 

@@ -1,9 +1,15 @@
 """The user's functions inside a model: how they are pickled, and what stands in for a link that a file left out."""
 
+import functools
+import inspect
 import pickle
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from jaxboost.objectives.arguments import wanted
 from jaxboost.objectives.links import link_name, link_named
 
 
@@ -28,13 +34,31 @@ class Code:
         import cloudpickle
 
         value, pickled = self._held
-        return Code, (None, pickled or cloudpickle.dumps(value))
+        return type(self), (None, pickled or cloudpickle.dumps(value))
 
 
-def hold_link(link: Any) -> Code:
-    """A link that has a name is held as our own function, which pickles by that name and needs no JAX."""
-    name = None if link is None else link_name(link)
-    return Code(link if name is None else link_named(name))
+class HeldLink(Code):
+    @classmethod
+    def of(cls, link: Any) -> "HeldLink":
+        """A link that has a name is held as our own function, which pickles by that name and needs no JAX."""
+        name = None if link is None else link_name(link)
+        return cls(link if name is None else link_named(name))
+
+    @functools.cached_property
+    def direct(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The link, if it runs in NumPy on raw scores alone. Matching arguments costs more than predicting a row."""
+        alone = link_name(self.value) and len(inspect.signature(self.value).parameters) == 1
+        return np.errstate(over="ignore")(self.value) if alone else None
+
+
+def require_read(extras: Collection[str], link: Code, objective: Code) -> None:
+    """Refuse an extra that neither the link nor the loss takes, where the loss is known: it is probably misspelt."""
+    unread = set(extras) - set(wanted(link.value, 1, extras)[0] if link.value else ())
+    if unread and objective.value and (unread := unread - set(wanted(objective.value.fn, 2, extras)[0])):
+        raise ValueError(
+            f"extras has the key {min(unread)!r}, but neither the link nor the loss has an argument of that name. "
+            "Correct the name, or remove the key."
+        )
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ MAGIC, VERSION = b"JAXBOOST", 1
 PREAMBLE = struct.Struct("<8sQQQ")  # magic, version, bytes of JSON, bytes of arrays
 DIGEST_SIZE = 32
 MAX_BYTES = 2**36
-DTYPES = {np.dtype(code).name: np.dtype("<" + code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()}
+DTYPES = {dtype.name: dtype.newbyteorder("<") for dtype in map(np.dtype, "?bhiqBHIQefdFD")}
 
 
 def pack(data: Any) -> list[Any]:

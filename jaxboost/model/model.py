@@ -13,13 +13,18 @@ from jaxboost.data.columns import read_extras, read_offset
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.schema import Schema
 from jaxboost.model.atomic import PathLike
-from jaxboost.model.code import Code, MissingLink, hold_link
+from jaxboost.model.code import Code, HeldLink, MissingLink, require_read
 from jaxboost.model.forest import Forest
 from jaxboost.model.predictor import Predictor
 from jaxboost.model.shap import Explainer
+from jaxboost.model.shortcut import Shortcut
 from jaxboost.model.tables import importances, node_frame
 from jaxboost.objectives import scoring
 from jaxboost.objectives.spec import Objective
+
+
+def on_accelerator(X: Any) -> bool:
+    return type(X) is not np.ndarray and isinstance(X, jax.Array) and next(iter(X.devices())).platform != "cpu"
 
 
 class Model:
@@ -61,7 +66,7 @@ class Model:
         self.history, self.best_iteration, self.best_score = history or {}, best_iteration, best_score
         if link is None and objective is not None:
             link = objective.link
-        self._objective, self._link = Code(objective), hold_link(link)
+        self._objective, self._link = Code(objective), HeldLink.of(link)
 
     @property
     def objective(self) -> Objective | None:
@@ -113,19 +118,31 @@ class Model:
             extras: per-row columns that the link takes by name.
             n_estimators: use only this many rounds.
         """
+        is_one_row = type(X) is np.ndarray and X.ndim == 2 and len(X) == 1
+        if is_one_row and offset is extras is n_estimators is None:
+            result = self._shortcut.predict(X, raw)
+            if result is not None:
+                return result
         n_rounds = self._rounds(n_estimators)
-        X, scores, extras = self._start(X, offset, extras)
-        self._predictor.add(X, scores, 0, int(self.forest.round_offsets[n_rounds]), self.n_jobs)
+        n_trees = self.forest.round_offsets.item(n_rounds)
+        if on_accelerator(X) and self._device_forest and X.shape[1:] == (self.schema.n_features,):
+            scores, extras = self._start(X, len(X), offset, extras)
+            with jax.enable_x64(True):
+                scores = np.array(self._device_forest.add(X, scores, n_trees))
+        else:
+            matrix = self._encode(X)
+            scores, extras = self._start(X, matrix.shape[0], offset, extras)
+            self._predictor.add(matrix, scores, 0, n_trees, self.n_jobs)
         return self._finish(scores, raw, extras, n_rounds)
 
     def staged_predict(
         self, X: Any, *, raw: bool = False, offset: Any = None, extras: Any = None
     ) -> Iterator[np.ndarray]:
         """What `predict` returns after round 1, after round 2, and so on."""
-        X, scores, extras = self._start(X, offset, extras)
-        trees = self.forest.round_offsets.tolist()
+        matrix, trees = self._encode(X), self.forest.round_offsets.tolist()
+        scores, extras = self._start(X, matrix.shape[0], offset, extras)
         for done in range(1, len(trees)):
-            self._predictor.add(X, scores, trees[done - 1], trees[done], self.n_jobs)
+            self._predictor.add(matrix, scores, trees[done - 1], trees[done], self.n_jobs)
             yield self._finish(scores.copy(), raw, extras, done)
 
     def evaluate(self, data: Any, metrics: Any = (), *, loss: Any = None) -> dict[str, float]:
@@ -152,10 +169,10 @@ class Model:
         if objective.n_outputs != n_outputs:
             raise ValueError(f"The model has n_outputs={n_outputs}, but this loss has n_outputs={objective.n_outputs}.")
         changed = copy.copy(self)
-        changed._objective, changed._link = Code(objective), hold_link(objective.link or self.link)
+        changed._objective, changed._link = Code(objective), HeldLink.of(objective.link or self.link)
         if objective.params is not None:
             structure, leaves = jax.tree.structure(objective.params), jax.tree.leaves(self.params)
-            if structure.num_leaves != len(leaves):
+            if len(jax.tree.leaves(objective.params)) != len(leaves):
                 raise ValueError(f"The model learned {len(leaves)} arrays of params, but this loss has {structure}.")
             changed._params = Code(jax.tree.unflatten(structure, leaves))
         return changed
@@ -178,8 +195,8 @@ class Model:
 
         The last column is the expected value, plus the row's offset if there is one.
         """
-        X, start, _ = self._start(X, offset, None)
-        values = self._explainer.explain(X, start, self.n_jobs)
+        matrix = self._encode(X)
+        values = self._explainer.explain(matrix, self._start(X, matrix.shape[0], offset, None)[0], self.n_jobs)
         return values[..., 0] if self.scalar else values
 
     def feature_importances(self, kind: str = "gain") -> np.ndarray:
@@ -241,15 +258,27 @@ class Model:
         return f"Model({', '.join(f'{name}={fact!r}' for name, fact in facts.items() if fact is not None)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_predictor", "_explainer")}
+        return {name: value for name, value in vars(self).items() if not hasattr(Model, name)}  # no cached property
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
         return Predictor(self.forest, self.schema.n_features)
 
     @functools.cached_property
+    def _shortcut(self) -> Shortcut:
+        return Shortcut(self._predictor.row_tables, self.schema, self.base, self.scalar, self._link)
+
+    @functools.cached_property
     def _explainer(self) -> Explainer:
         return Explainer(self.forest, self._predictor.walk)
+
+    @functools.cached_property
+    def _device_forest(self) -> Any:
+        """None if the rows must be encoded first, which happens on the host."""
+        from jaxboost.export.encoding import takes_array_as_is
+        from jaxboost.export.jax_function import DeviceForest
+
+        return DeviceForest(self.forest, self.schema) if takes_array_as_is(self.schema) else None
 
     def _encode(self, X: Any) -> Any:
         return self.schema.encode(X.X if isinstance(X, Dataset) else X)
@@ -269,12 +298,12 @@ class Model:
             raise ValueError(f"n_estimators must be a whole number from 0 to {most}, but it is {n_estimators!r}.")
         return int(n_estimators)
 
-    def _start(self, X: Any, offset: Any, extras: Any) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
-        """The encoded rows, their (n, K) scores before the first tree, and their extras."""
-        matrix = self._encode(X)
-        n_rows = matrix.shape[0]
+    def _start(self, X: Any, n_rows: int, offset: Any, extras: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The rows' (n, K) scores before the first tree, and their extras."""
         offset = None if offset is None else read_offset(offset, n_rows)
         extras = {} if extras is None else read_extras(extras, n_rows)
+        if extras:
+            require_read(extras, self._link, self._objective)
         if isinstance(X, Dataset):
             offset, extras = X.targets.offset if offset is None else offset, X.targets.extras | extras
         scores = np.empty((n_rows, len(self.base)))
@@ -283,16 +312,17 @@ class Model:
             if offset.shape[1:] not in ((), self.base.shape):
                 raise ValueError(f"offset must have shape {(n_rows,)} or {scores.shape}, but it has {offset.shape}.")
             scores += offset if offset.ndim == 2 else offset[:, None]
-        return matrix, scores, extras
+        return scores, extras
 
     def _finish(self, scores: np.ndarray, raw: bool, extras: dict[str, np.ndarray], n_rounds: int) -> np.ndarray:
-        if self.scalar:
-            scores = scores.ravel()
-        if raw or (link := self.link) is None:
+        scores = scores.ravel() if self.scalar else scores
+        if raw or self.link is None:
             return scores
-        if isinstance(link, MissingLink):
-            link()
-        return scoring.apply_link(link, scores, extras, self._constants(n_rounds))
+        if direct := self._link.direct:
+            return direct(scores)
+        if isinstance(self.link, MissingLink):
+            self.link()
+        return scoring.apply_link(self.link, scores, extras, self._constants(n_rounds))
 
     def _constants(self, n_rounds: int) -> dict[str, Any]:
         """What a link may take by name, beside extras."""

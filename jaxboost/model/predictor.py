@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxboost.model.forest import Forest
+from jaxboost.model.row import lay_out_for_row, walk_row
 from jaxboost.model.sweep import sweep
 from jaxboost.model.sweep_plan import plan_sweep
 from jaxboost.model.vectors import BLOCK
@@ -37,7 +38,11 @@ class Predictor:
 
     def add(self, X: Any, scores: np.ndarray, first: int, last: int, n_jobs: int | None) -> None:
         """Add the values of the trees ``first:last``, in order, to ``scores``, which is (n, K) and C-ordered."""
-        rows, n_rows, n_trees = rows_of(X), len(scores), last - first
+        n_rows, n_trees = len(scores), last - first
+        if n_rows == 1 and isinstance(X, np.ndarray):
+            nodes, words, value, roots = self.row_tables
+            return walk_row(X, scores[0], nodes, words, value, roots[first:last])
+        rows = rows_of(X)
         if n_rows >= BLOCK // 4 and isinstance(X, np.ndarray) and (plan := self._plan_for(n_rows, n_trees)):
             over_rows(
                 lambda *span: sweep(rows, *span, self._walk, plan, first, last, scores), n_rows, n_trees, n_jobs, BLOCK
@@ -58,6 +63,10 @@ class Predictor:
         )
         leaves -= self.forest.roots.astype(np.int32)
         return leaves
+
+    @functools.cached_property
+    def row_tables(self) -> tuple[np.ndarray, ...]:
+        return lay_out_for_row(self.forest, self.walk)
 
     def _plan_for(self, n_rows: int, n_trees: int) -> tuple | None:
         """The plan of a sweep, if that is the faster way. A sweep of a few trees must still rank every feature."""

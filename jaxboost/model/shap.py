@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from numba import uint64
+from numpy import ndarray
 
 from jaxboost.compiling import kernel
 from jaxboost.model.forest import Forest, offsets_of
@@ -45,7 +46,7 @@ class Explainer:
         self.n_levels, self.most_points = int(depth.max(initial=0)) + 1, int(n_points.max(initial=1))
         self.expected = forest.count / forest.count[forest.roots][tree] @ forest.value
 
-    def explain(self, X: Any, start: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    def explain(self, X: Any, start: ndarray, n_jobs: int | None) -> ndarray:
         """(n, d + 1, K) for encoded rows, whose scores before the first tree are ``start``."""
         (n_rows, n_outputs), rows = start.shape, rows_of(X)
         values = np.zeros((n_rows, X.shape[1] + 1, n_outputs))
@@ -57,7 +58,7 @@ class Explainer:
         return values
 
 
-def _earlier_edges(forest: Forest, children: np.ndarray) -> np.ndarray:
+def _earlier_edges(forest: Forest, children: ndarray) -> ndarray:
     """For each node, the nearest edge above its own that splits on the same feature; else its tree's root."""
     splits, parent = np.flatnonzero(forest.is_split), np.arange(len(children))
     parent[children[splits]] = splits[:, None]
@@ -71,7 +72,18 @@ def _earlier_edges(forest: Forest, children: np.ndarray) -> np.ndarray:
 
 
 @piece
-def _follow(node, words, missing_left, right, buffer, line, follows, before, now, count):
+def _follow(
+    node: Any,
+    words: ndarray,
+    missing_left: bool,
+    right: bool,
+    buffer: ndarray,
+    line: int,
+    follows: ndarray,
+    before: int,
+    now: int,
+    count: int,
+) -> None:
     """Note the rows that take this edge, and took the earlier ones on its feature."""
     for i in range(count):
         way = side(node, words, buffer[line + i])
@@ -80,7 +92,18 @@ def _follow(node, words, missing_left, right, buffer, line, follows, before, now
 
 
 @piece(fastmath={"contract"})
-def _go_down(follows, before, now, t, z_before, z, stack, parent, child, count):
+def _go_down(
+    follows: ndarray,
+    before: int,
+    now: int,
+    t: float,
+    z_before: float,
+    z: float,
+    stack: ndarray,
+    parent: int,
+    child: int,
+    count: int,
+) -> None:
     """Replace the feature's factor f(t) in the product."""
     f_before = z_before + (1 - z_before) * t
     stays, leaves, left_before = (z + (1 - z) * t) / f_before, z * (1 - t) / f_before, z / z_before
@@ -90,7 +113,23 @@ def _go_down(follows, before, now, t, z_before, z, stack, parent, child, count):
 
 
 @piece(fastmath={"contract"})
-def _go_up(follows, before, now, t, weight, z_before, z, stack, child, scale, parent, keep, credit, line, count):
+def _go_up(
+    follows: ndarray,
+    before: int,
+    now: int,
+    t: float,
+    weight: float,
+    z_before: float,
+    z: float,
+    stack: ndarray,
+    child: int,
+    scale: float,
+    parent: int,
+    keep: float,
+    credit: ndarray,
+    line: int,
+    count: int,
+) -> None:
     """Credit the feature with the child's sum, which is ``scale * stack[child:]``, and add that to the parent's."""
     g_before = (1 - z_before) / (z_before + (1 - z_before) * t)
     stays, leaves = weight * ((1 - z) / (z + (1 - z) * t) - g_before), weight * (-1 / (1 - t) - g_before)
@@ -101,7 +140,18 @@ def _go_up(follows, before, now, t, weight, z_before, z, stack, child, scale, pa
 
 
 @kernel
-def _explain(rows, start, stop, block, forest, edges, trees, n_levels, most_points, values):
+def _explain(
+    rows: tuple,
+    start: int,
+    stop: int,
+    block: int,
+    forest: tuple,
+    edges: tuple,
+    trees: tuple,
+    n_levels: int,
+    most_points: int,
+    values: ndarray,
+) -> None:
     features, line_of, nodes, words, _, value = forest
     children, missing_left, earlier_level, passing = edges
     roots, n_points, first_point, points, weights = trees

@@ -6,6 +6,7 @@ instruction. `sweep_plan` describes the columns and labels. Rows that leave a la
 
 import numpy as np
 from numba import uint64
+from numpy import ndarray
 
 from jaxboost.compiling import kernel
 from jaxboost.model.sweep_plan import SLOTS
@@ -18,7 +19,17 @@ LARGEST, SMALLEST = float(np.finfo(np.float32).max), float(np.finfo(np.float32).
 
 
 @piece
-def rank(line, is_float32, rungs, rough_rungs, first, n_rungs, rough, ranks, columns):
+def rank(
+    line: ndarray,
+    is_float32: bool,
+    rungs: ndarray,
+    rough_rungs: ndarray,
+    first: int,
+    n_rungs: int,
+    rough: ndarray,
+    ranks: ndarray,
+    columns: ndarray,
+) -> None:
     """Fill a ladder's two columns. Ranks are found in float32, where twice as many values fit in a register."""
     for i in range(BLOCK):
         x = line[i]
@@ -41,7 +52,7 @@ def rank(line, is_float32, rungs, rough_rungs, first, n_rungs, rough, ranks, col
 
 
 @piece
-def mark_slots(line, columns):
+def mark_slots(line: ndarray, columns: ndarray) -> None:
     """Fill a categorical feature's columns."""
     for i in range(len(columns)):
         columns[i] = 127
@@ -53,13 +64,15 @@ def mark_slots(line, columns):
 
 
 @piece
-def add_exits(exit_value, labels, count, scores, start):
+def add_exits(exit_value: ndarray, labels: ndarray, count: int, scores: ndarray, start: int) -> None:
     for i in range(count):
         scores[uint64(start + i), 0] += exit_value[labels[uint64(i)]]
 
 
 @kernel
-def sweep(rows, start, stop, forest, plan, first_tree, last_tree, scores):
+def sweep(
+    rows: tuple, start: int, stop: int, forest: tuple, plan: tuple, first_tree: int, last_tree: int, scores: ndarray
+) -> None:
     """For rows ``start:stop``, add the trees' values to ``scores``."""
     features, _, nodes, words, _, value = forest
     line_ladders, line_columns, n_rungs, first_rung, rungs, rough_rungs = plan[:6]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint64
+from numpy import ndarray
 
 from jaxboost.compiling import kernel, subkernel
 from jaxboost.model.forest import Forest
@@ -36,26 +37,26 @@ def rows_of(X: Any) -> tuple:
 
     With this one form, a kernel is compiled for each float type and no more.
     """
-    if isinstance(X, np.ndarray):
+    if isinstance(X, ndarray):
         by_column = X.flags.fnc
         values = X.ravel("F" if by_column else "C")
         layout = (1, len(X), NO_INDICES, NO_INDPTR) if by_column else (X.shape[1], 1, NO_INDICES, NO_INDPTR)
     else:
         values = X.data.ravel()
-        layout = (0, 0, np.require(X.indices, np.int32, "CW"), np.require(X.indptr, np.int64, "CW"))
-    values.setflags(False)
+        layout = (0, 0, np.require(X.indices, np.int32, ["C", "W"]), np.require(X.indptr, np.int64, ["C", "W"]))
+    values.setflags(write=False)
     return values, *layout
 
 
 class Walk(NamedTuple):
     """A forest, laid out for walking. Nodes keep their positions."""
 
-    features: np.ndarray  # (lines,) int64: the features in use
-    line_of: np.ndarray  # (d,) uint32: the inverse; the other features share one spare line
-    nodes: np.ndarray  # (N,) NODE
-    words: np.ndarray  # uint32: empty without categorical splits
-    roots: np.ndarray  # (T,) uint32: places
-    value: np.ndarray  # (N, K)
+    features: ndarray  # (lines,) int64: the features in use
+    line_of: ndarray  # (d,) uint32: the inverse; the other features share one spare line
+    nodes: ndarray  # (N,) NODE
+    words: ndarray  # uint32: empty without categorical splits
+    roots: ndarray  # (T,) uint32: places
+    value: ndarray  # (N, K)
 
 
 def lay_out(forest: Forest, n_features: int) -> Walk:
@@ -71,12 +72,15 @@ def lay_out(forest: Forest, n_features: int) -> Walk:
     nodes["line"] = line_of[forest.feature] * is_split
     nodes["first_word"] = np.where(forest.is_categorical, forest.category_offsets[:-1], 0)
     nodes["n_codes"] = 32 * np.diff(forest.category_offsets)
-    words, value = np.require(forest.category_words, np.uint32, "CW"), np.require(forest.value, np.float64, "CW")
+    words, value = (
+        np.require(forest.category_words, np.uint32, ["C", "W"]),
+        np.require(forest.value, np.float64, ["C", "W"]),
+    )
     return Walk(features, line_of, nodes, words, places[forest.roots], value)
 
 
 @piece
-def load_line(rows, start, count, feature, line):
+def load_line(rows: tuple, start: int, count: int, feature: int, line: ndarray) -> None:
     """Copy one feature of ``count`` dense rows to ``line``."""
     values, row_step, column_step, _, _ = rows
     source = start * row_step + feature * column_step
@@ -85,7 +89,7 @@ def load_line(rows, start, count, feature, line):
 
 
 @piece
-def load(rows, start, count, features, line_of, buffer, pitch):
+def load(rows: tuple, start: int, count: int, features: ndarray, line_of: ndarray, buffer: ndarray, pitch: int) -> None:
     """Set ``buffer[line * pitch + i]`` to row ``start + i``'s value. For sparse rows it must hold zeros before."""
     values, _, _, indices, indptr = rows
     if len(indptr):
@@ -98,7 +102,7 @@ def load(rows, start, count, features, line_of, buffer, pitch):
 
 
 @piece
-def unload(rows, start, count, line_of, buffer, pitch):
+def unload(rows: tuple, start: int, count: int, line_of: ndarray, buffer: ndarray, pitch: int) -> None:
     """Make the buffer ready for the next `load`."""
     _, _, _, indices, indptr = rows
     for i in range(count if len(indptr) else 0):
@@ -107,7 +111,7 @@ def unload(rows, start, count, line_of, buffer, pitch):
 
 
 @piece(forceinline=True)
-def side(node, words, x):
+def side(node: Any, words: ndarray, x: float) -> int:
     """0 if ``x`` goes left, 1 if it goes right, 2 if it is missing."""
     result = (x > node.threshold) + 2 * (x != x)
     if len(words):
@@ -118,7 +122,16 @@ def side(node, words, x):
 
 
 @piece
-def descend(nodes, words, buffer, pitch, row_mask, at, n_lanes, scratch):
+def descend(
+    nodes: ndarray,
+    words: ndarray,
+    buffer: ndarray,
+    pitch: int,
+    row_mask: int,
+    at: ndarray,
+    n_lanes: int,
+    scratch: tuple,
+) -> None:
     """Move each lane from its place ``at[lane]`` to a leaf. A lane's low bits are its row."""
     lanes, places = scratch[0], scratch[1]
     for j in range(n_lanes):
@@ -140,7 +153,7 @@ def descend(nodes, words, buffer, pitch, row_mask, at, n_lanes, scratch):
 
 
 @piece
-def add_leaves(value, at, count, scores, start):
+def add_leaves(value: ndarray, at: ndarray, count: int, scores: ndarray, start: int) -> None:
     """Add the values of the leaves ``at[:count]`` to the scores of consecutive rows."""
     if value.shape[1] == 1:
         for i in range(count):
@@ -153,7 +166,7 @@ def add_leaves(value, at, count, scores, start):
 
 
 @subkernel
-def zeros(size):
+def zeros(size: int) -> ndarray:
     """Like np.zeros, which is slow to compile."""
     array = np.empty(size, np.float64)
     for i in range(size):
@@ -162,10 +175,12 @@ def zeros(size):
 
 
 @kernel
-def walk(rows, start, stop, forest, first_tree, last_tree, scores, leaves):
+def walk(
+    rows: tuple, start: int, stop: int, forest: tuple, first_tree: int, last_tree: int, scores: ndarray, leaves: ndarray
+) -> None:
     """For rows ``start:stop``, add the trees' values to ``scores`` or, if that is empty, note their ``leaves``."""
     features, line_of, nodes, words, roots, value = forest
-    block = np.int64(1)
+    block: Any = np.int64(1)
     while 2 * block <= stop - start and block < LANES // 8 and 2 * block * len(features) <= BUFFER_SIZE:
         block *= 2
     buffer, lanes = zeros((len(features) + 1) * block), np.empty(3 * LANES, np.uint32)

@@ -1,0 +1,71 @@
+import copy
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from random_models import random_model, random_rows
+
+import jaxboost as jb
+
+FORKING = """
+import multiprocessing, pickle
+import jax.numpy as jnp, numpy as np
+import jaxboost as jb
+from random_models import random_model, random_rows
+
+captured = jnp.arange(3.0) * 2
+objective = jb.objective(lambda pred, y: (pred - y) ** 2 * captured[1], link=jnp.exp)
+model = random_model(0, objective=objective, loss_kwargs={"table": captured}, n_jobs=2)
+X = random_rows(0, model.forest, n_rows=30_000)
+expected, pickled = model.predict(X), pickle.dumps(model)
+
+def work(unpickle):
+    return (pickle.loads(pickled) if unpickle else model).predict(X)
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    for result in pool.map_async(work, [False, True]).get(60):
+        np.testing.assert_array_equal(result, expected)
+"""
+
+
+def lambda_model():
+    scale = jnp.asarray(2.0)
+    objective = jb.objective(lambda pred, y, bend: bend(pred - y), link=lambda raw: raw * scale)
+    return random_model(0, objective=objective, loss_kwargs={"bend": lambda error: error**2})
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(m))))])
+def test_lambdas_survive(clone):
+    model = lambda_model()
+    X = random_rows(0, model.forest)
+    expected = model.predict(X)
+    np.testing.assert_array_equal(clone(model).predict(X), expected)
+    assert clone(model).evaluate((X, expected)) == model.evaluate((X, expected))
+
+
+def test_prediction_tables_stay_out_of_a_pickle():
+    model = random_model(0)
+    fresh = pickle.dumps(model)
+    model.shap_values(np.zeros((1, 5)))
+    assert len(pickle.dumps(model)) < 1.2 * len(fresh)
+
+
+def test_joblib_may_map_the_arrays_read_only(tmp_path):
+    joblib, model = pytest.importorskip("joblib"), lambda_model()
+    X = random_rows(0, model.forest)
+    joblib.dump(model, tmp_path / "model")
+    mapped = joblib.load(tmp_path / "model", mmap_mode="r")
+    np.testing.assert_array_equal(mapped.predict(X), model.predict(X))
+    np.testing.assert_array_equal(mapped.shap_values(X), model.shap_values(X))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_unpickles_and_predicts():
+    done = subprocess.run(
+        [sys.executable, "-c", FORKING], cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
