@@ -1,4 +1,7 @@
-"""Search a categorical feature: put its levels in order of their mean step, and scan that order like a number."""
+"""Search a categorical feature: every subset of a few levels, or the cuts of many levels sorted by their mean step.
+
+Missing values count as a level. The bin of unknown levels is in no subset, so its rows, if it has any, go right.
+"""
 
 import math
 
@@ -7,16 +10,20 @@ from jaxboost.learner.cpu.search import offer
 from jaxboost.learner.cpu.state import LEFT, RIGHT, UNSEEN, Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK
 
-FEW_LEVELS = 8  # a node with no more levels than this orders them as they are, which is exact for one output
-RARE_ROWS = 5.0  # otherwise levels with less curvature than this many average rows move as one,
-PRIOR_ROWS = 10.0  # each mean is shrunk to the node's as if by this many rows,
-LEVEL_COST = 0.0  # and each level beyond the few costs this many noise_gain when features are compared
+FEW_LEVELS = 8
+RARE_ROWS = 7.0  # levels with less curvature than this many average rows move as one, with the node's own step
+PRIOR_ROWS = 100.0  # any other level's step is shrunk to the node's as if by this many rows
+# The share by which a level is shrunk is its doubt. The side with less doubt may have this much in all...
+DOUBT_ALLOWED = 8.0
+# ...times the square of the levels' spread, where that is above this multiple of the spread of pure noise.
+NOISE_SPREAD = 0.8
 POWER_STEPS = 3
+RARE = -1  # stands for the rare levels in a list of bins
 
 
 def levels_needed(n_bins: int, n_outputs: int) -> int:
-    """The size of ``Scratch.levels``: a key per group, the groups' sums, and a direction."""
-    return (n_bins + 1) * (1 + 2 * n_outputs) + n_outputs
+    """The size of ``Scratch.levels``: per bin a curvature, a key and two numbers an output; then a direction."""
+    return n_bins * (2 + 2 * n_outputs) + n_outputs
 
 
 @helper
@@ -40,93 +47,130 @@ def _sort(keys: F64, items: I64, n: int) -> None:
 
 
 @helper
-def _project(steps: F64, keys: F64, direction: F64, n: int, k: int) -> None:
-    """Set each group's key to its step along the direction in which the groups differ most.
-
-    ``steps`` has 2K numbers a group: its K steps, and its K excess gradients, both scaled as the gain scales them.
-    """
-    top, top_spread = 0, 0.0
-    for j in range(k):
-        spread = 0.0
-        for i in range(n):
-            spread += steps[2 * k * i + j] * steps[2 * k * i + k + j]
-        if spread > top_spread:
-            top, top_spread = j, spread
-    for i in range(n):
-        keys[i] = steps[2 * k * i + top]
-    for _ in range(POWER_STEPS if k > 1 and top_spread > 0 else 0):
+def _refine_keys(keys: F64, steps: F64, excess: F64, direction: F64, n: int, k: int, size: float) -> None:
+    """Turn one output's steps into the steps along the direction in which levels differ most, by power iteration."""
+    for _ in range(POWER_STEPS):
         clear(direction, k)
         for i in range(n):
             for j in range(k):
-                direction[j] += keys[i] * steps[2 * k * i + k + j] / top_spread
-        for i in range(n):
-            keys[i] = 0.0
-            for j in range(k):
-                keys[i] += direction[j] * steps[2 * k * i + j]
-
-
-@callee
-def search_categories(s: State, w: Scratch, node: int, feature: int, planes: I32, bonus: float) -> None:
-    k, plane, total = s.n_outputs, s.plane[feature], s.sums + node * s.n_lanes
-    unknown = s.bin_offsets[feature + 1] - s.bin_offsets[feature] - 1  # its rows, if any, must stay on the right
-    seen, group_of, groups = w.order, w.order + (unknown + 1), w.order + 2 * (unknown + 1)
-    n_seen = 0
-    for b in range(unknown):
-        seen[n_seen] = b
-        n_seen += _bin_sum(s, node, planes, plane, 0, b) > 0
-
-    # A group is one level, or all the rare ones.
-    is_many, n_groups, pool = n_seen > FEW_LEVELS, 0, -1
-    keys, steps = w.levels, w.levels + (unknown + 1)
-    clear(steps, 2 * k * n_seen)
-    for i in range(n_seen):
-        curvature, group = 0.0, n_groups
+                direction[j] += keys[i] * excess[j * n + i] / size
+        clear(keys, n)
         for j in range(k):
-            curvature += _bin_sum(s, node, planes, plane, j, seen[i]) * s.unit[j]
-        if is_many and curvature < RARE_ROWS * s.row_hess:
-            group = pool = n_groups if pool < 0 else pool
-        group_of[i], groups[group] = group, group
-        n_groups = max(n_groups, group + 1)
-        for j in range(2 * k):
-            steps[2 * k * group + j] += _bin_sum(s, node, planes, plane, j if j < k else s.n_hessians + j - k, seen[i])
-    curvature = 0.0
+            for i in range(n):
+                keys[i] += direction[j] * steps[j * n + i]
+
+
+@helper
+def _set_keys(s: State, node: int, planes: I32, plane: int, levels: I64, n: int, keys: F64, prior: float) -> float:
+    """Set each level's key to its shrunken step. Gives the gain of a leaf for every level."""
+    k, total = s.n_outputs, s.sums + node * s.n_lanes
+    steps, excess, spread, top, top_spread = keys + n, keys + (k + 1) * n, 0.0, 0, 0.0
     for j in range(k):
-        curvature += total[j] * s.unit[j]
-    prior_share = PRIOR_ROWS * s.row_hess / curvature if is_many else 0.0
-    for j in range(k):
-        h, g = total[j], total[s.n_hessians + j]
+        h, g, shrunken_spread = total[j], total[s.n_hessians + j], 0.0
         scale = s.unit[s.n_hessians + j] / math.sqrt(h * s.unit[j] + s.reg_lambda[j])
-        for group in range(n_groups):
-            sums = steps + (2 * k * group + j)
-            sums[k] = (sums[k] - g * sums[0] / h) * scale
-            sums[0] = sums[k] / (sums[0] / h + prior_share)
-    _project(steps, keys, steps + 2 * k * n_seen, n_groups, k)
-    _sort(keys, groups, n_groups)
+        for i in range(n):
+            share = _bin_sum(s, node, planes, plane, j, levels[i]) / h
+            extra = (_bin_sum(s, node, planes, plane, s.n_hessians + j, levels[i]) - g * share) * scale
+            excess[j * n + i], steps[j * n + i] = extra, extra / (share + prior)
+            spread += extra * extra / share
+            shrunken_spread += extra * steps[j * n + i]
+        if shrunken_spread > top_spread:
+            top, top_spread = j, shrunken_spread
+    for i in range(n):
+        keys[i] = steps[top * n + i]
+    if k > 1 and top_spread > 0:
+        _refine_keys(keys, steps, excess, excess + k * n, n, k, top_spread)
+    return spread
 
-    rank, n = keys, -(-n_groups // BLOCK) * BLOCK
-    for i in range(n_groups):
-        rank[groups[i]] = i
-    clear(w.candidates, n * s.n_lanes)
+
+@helper
+def _list_cuts(s: State, w: Scratch, node: int, planes: I32, plane: int, unknown: int, n_seen: int) -> int:
+    """Sort the levels into ``w.order``, and make each cut of it a candidate. Gives their number."""
+    levels, curvatures, keys, total = w.order, w.levels, w.levels + unknown, s.sums + node * s.n_lanes
+    n, curvature, prior, rare = 0, 0.0, PRIOR_ROWS * s.row_hess, RARE_ROWS * s.row_hess
+    clear(curvatures, unknown)
+    for j in range(s.n_outputs):
+        curvature += total[j] * s.unit[j]
+        for b in range(unknown):
+            curvatures[b] += _bin_sum(s, node, planes, plane, j, b) * s.unit[j]
+    for b in range(unknown):
+        levels[n] = b
+        n += curvatures[b] > rare
+    spread = _set_keys(s, node, planes, plane, levels, n, keys, prior / curvature)
+    allowed = DOUBT_ALLOWED * max(1.0, spread / (NOISE_SPREAD * s.level_noise * max(n - 1, 1))) ** 2
+    if n < n_seen:
+        levels[n], keys[n] = RARE, 0.0
+        n += 1
+    _sort(keys, levels, n)
+
+    size, doubt = -(-n // BLOCK) * BLOCK, 0.0
+    clear(w.candidates, size * s.n_lanes)
+    for i in range(n):
+        doubt += 0.0 if levels[i] == RARE else prior / (prior + curvatures[levels[i]])
+        keys[i] = doubt
     for lane in range(s.n_lanes):
-        sums, w.added[lane] = w.candidates + lane * n, 0
-        for i in range(n_seen):
-            sums[int(rank[group_of[i]])] += _bin_sum(s, node, planes, plane, lane, seen[i])
-        for i in range(1, n):
-            sums[i] += sums[i - 1]
-    bonus -= LEVEL_COST * s.noise_gain * max(n_groups - FEW_LEVELS, 0)
-    best = offer(s, w, node, feature, w.candidates, n, bonus)
-    if best < 0:
-        return
+        left, rest = 0, total[lane] - _bin_sum(s, node, planes, plane, lane, unknown)
+        for i in range(n):
+            rest -= 0 if levels[i] == RARE else _bin_sum(s, node, planes, plane, lane, levels[i])
+        for i in range(n):
+            left += rest if levels[i] == RARE else _bin_sum(s, node, planes, plane, lane, levels[i])
+            w.candidates[lane * size + i] = left if min(keys[i], doubt - keys[i]) <= allowed else 0
+    return n
 
+
+@helper
+def _list_subsets(s: State, w: Scratch, node: int, planes: I32, plane: int, n_levels: int) -> int:
+    """Candidate i has the levels of ``w.order`` at the bits of i. Gives the number of candidates."""
+    size = max(1 << n_levels, BLOCK)
+    clear(w.candidates, size * s.n_lanes)
+    for lane in range(s.n_lanes):
+        sums = w.candidates + lane * size
+        for bit in range(n_levels):
+            level = _bin_sum(s, node, planes, plane, lane, w.order[bit])
+            for i in range(1 << bit):
+                sums[(1 << bit) + i] = sums[i] + level
+    return size
+
+
+@helper
+def _record_sides(s: State, node: int, planes: I32, plane: int, unknown: int, goes_left: F64) -> None:
     left, right = s.categories + node * s.n_words, s.other_categories + node * s.n_words
     clear(left, s.n_words)
     clear(right, s.n_words)
     s.threshold[node], s.missing_left[node] = 0, UNSEEN
-    s.may_swap[node] = _bin_sum(s, node, planes, plane, 0, unknown) == 0
-    for i in range(n_seen):
-        code, goes_left = seen[i] - 1, rank[group_of[i]] <= best
-        if code < 0:
-            s.missing_left[node] = LEFT if goes_left else RIGHT
-        else:
-            (left if goes_left else right)[code >> 5] |= 1 << (code & 31)
+    if _bin_sum(s, node, planes, plane, 0, 0):
+        s.missing_left[node] = LEFT if goes_left[0] else RIGHT
+    for code in range(unknown - 1):
+        is_seen = _bin_sum(s, node, planes, plane, 0, code + 1) > 0
+        (left if goes_left[code + 1] else right)[code >> 5] |= is_seen << (code & 31)
+
+
+@callee
+def search_categories(s: State, w: Scratch, node: int, feature: int, planes: I32, bonus: float) -> None:
+    plane, unknown, n_seen = s.plane[feature], s.bin_offsets[feature + 1] - s.bin_offsets[feature] - 1, 0
+    may_swap = _bin_sum(s, node, planes, plane, 0, unknown) == 0
+    for b in range(unknown):
+        w.order[n_seen] = b
+        n_seen += _bin_sum(s, node, planes, plane, 0, b) > 0
+    is_few = n_seen <= FEW_LEVELS
+    if is_few:
+        n = n_seen - may_swap  # a subset and its complement are one split, so the last level can stay right
+        size = _list_subsets(s, w, node, planes, plane, max(n, 0))
+    else:
+        n = _list_cuts(s, w, node, planes, plane, unknown, n_seen)
+        size = -(-n // BLOCK) * BLOCK
+    clear(w.added, s.n_lanes)
+    best = offer(s, w, node, feature, w.candidates, size, bonus)
+    if best < 0:
+        return
+    goes_left, rare_go_left = w.levels, False
+    for i in range(0 if is_few else best + 1):
+        rare_go_left |= w.order[i] == RARE
+    for b in range(unknown):
+        goes_left[b] = rare_go_left
+    for i in range(n):
+        if w.order[i] != RARE:
+            goes_left[w.order[i]] = best >> i & 1 if is_few else int(i <= best)
+    _record_sides(s, node, planes, plane, unknown, goes_left)
+    s.may_swap[node] = may_swap
     atomic_write(s.node_locks + node, 0)

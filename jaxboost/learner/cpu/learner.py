@@ -22,6 +22,7 @@ POOL_BYTES = 64 * 2**20  # for histograms, unless MIN_SLOTS of them need more, u
 MAX_POOL_BYTES = 2**30
 MIN_SLOTS, MAX_SLOTS = 16, 512
 FIRST_CAPACITY = 1023  # nodes; a tree that needs more is grown again with more room
+NOISE_ROWS = 2**15
 MIN_CYCLES_PER_THREAD = 400_000  # per tree: less work than this does not pay for waking a thread
 
 
@@ -57,6 +58,8 @@ class CpuLearner:
         s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=total is not None)
         s.headroom = headroom(n_rows)
         _set_spec(s, spec, n_rows)
+        n_bins = bins.binning.n_bins[bins.binning.is_categorical]
+        self._has_many_levels = n_bins.max(initial=0) > 2 * categories.DOUBT_ALLOWED
         n_cells = lay_out(s, bins)
         _link_kernels(s)
         _allocate(s)
@@ -69,6 +72,8 @@ class CpuLearner:
         """One tree, and the node id of every row's leaf, valid until the next call."""
         s = self._state
         _set_derivatives(s, derivatives)
+        if self._has_many_levels:
+            s.level_noise = _level_noise(s, self._total)
         s.stage = START
         while s.stage != DONE:
             run_team(growth.advance, s, self._scratch)
@@ -175,8 +180,8 @@ def _allocate_nodes(s: State, capacity: int) -> None:
 
 
 def _new_scratch(s: State, n_cells: int) -> Scratch:
-    w, longest = Scratch(), int(s.plane.max(initial=0)) + BLOCK
-    w.allocate(cells=n_cells * s.width, bins=s.shard_rows, added=s.n_lanes, scores=longest, order=3 * longest)
+    w, longest = Scratch(), max(int(s.plane.max(initial=0)) + BLOCK, 2**categories.FEW_LEVELS)
+    w.allocate(cells=n_cells * s.width, bins=s.shard_rows, added=s.n_lanes, scores=longest, order=longest)
     w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
     w.allocate(curvatures=2 * longest, vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
     return w
@@ -190,6 +195,13 @@ def _set_derivatives(s: State, d: Derivatives) -> None:
     s.sizes[:n_hessians], s.sizes[n_hessians : n_hessians + k] = d.hess_size, d.grad_size
     s.reg_lambda[:], s.reg_alpha[:] = d.reg_lambda, d.reg_alpha
     s.update(gamma=d.gamma, min_child_weight=d.min_child_weight, row_hess=d.row_hess, noise_gain=d.noise_gain)
+
+
+def _level_noise(s: State, total: Callable[[np.ndarray], np.ndarray] | None) -> float:
+    """The sum over outputs of mean g**2 / mean h. For rare events and long tails it is far above ``noise_gain``."""
+    step = max(s.n_rows // NOISE_ROWS, 1)
+    squares = step * np.square(s.grad[::step], dtype=np.float64).sum(axis=0)
+    return ((squares if total is None else total(squares)) / np.maximum(s.sizes[: s.n_outputs], 1e-300)).sum()
 
 
 def _sum_over_processes(s: State, total: Callable[[np.ndarray], np.ndarray]) -> None:
