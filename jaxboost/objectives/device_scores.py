@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxboost.cluster import Cluster
 from jaxboost.learner.interface import Array
-from jaxboost.learner.xla.histogram import resized
-from jaxboost.learner.xla.placement import Placement
+from jaxboost.learner.xla.placement import Placement, resized
 from jaxboost.learner.xla.sums import float_totals, floats_by_slot
 from jaxboost.objectives import passes
 from jaxboost.objectives.loss import Context, Loss

@@ -1,25 +1,60 @@
-"""Search a categorical feature: put its levels in order of their mean step, and scan that order like a number."""
+"""Search a categorical feature by the rules of the compiled learner, which explains the constants.
+
+Each way of listing candidates gives their left sums, 0 for one that is not offered, and a function from a candidate to
+the bins that it sends left.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from jaxboost.learner.cpu.categories import FEW_LEVELS, LEVEL_COST, POWER_STEPS, PRIOR_ROWS, RARE_ROWS
-from jaxboost.learner.xla.histogram import resized, unpack
+from jaxboost.learner.cpu.categories import DOUBT_ALLOWED, FEW_LEVELS, NOISE_SPREAD, POWER_STEPS, PRIOR_ROWS, RARE_ROWS
+from jaxboost.learner.xla.histogram import unpack
+from jaxboost.learner.xla.placement import resized
 from jaxboost.learner.xla.scoring import UNSEEN, Node, Offer
 
+_Candidates = tuple[jax.Array, Callable[[jax.Array], jax.Array]]
 
-def _keys(node: Node, groups: jax.Array, prior_rows: jax.Array) -> jax.Array:
-    """Each group's smoothed step along the direction in which the groups differ most."""
+
+def _subsets(cells: jax.Array, seen: jax.Array, n_levels: jax.Array) -> _Candidates:
+    """Candidate i has, of the first ``n_levels`` levels seen, those at the bits of i."""
+    rank, bits, subsets = jnp.cumsum(seen) - 1, jnp.arange(FEW_LEVELS), jnp.arange(2**FEW_LEVELS)[:, None]
+    levels = jnp.zeros((FEW_LEVELS, cells.shape[1]), cells.dtype).at[rank].add(cells * seen[:, None], mode="drop")
+    is_member = (subsets >> bits & 1) * (subsets < 1 << n_levels)
+    return (is_member[:, :, None] * levels).sum(1), lambda best: best >> rank & 1 == 1
+
+
+def _keys(node: Node, cells: jax.Array, prior: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each level's shrunken step along the direction in which levels differ most, and the gain of a leaf for each."""
     k, rules = node.plan.n_outputs, node.rules
-    sums, total = (unpack(node.plan, words)[..., : len(rules.unit)] * rules.unit for words in (groups, node.total))
+    sums, total = (unpack(node.plan, words)[..., : len(rules.unit)] * rules.unit for words in (cells, node.total))
     share = sums[:, :k] / total[:k]
     excess = (sums[:, -k:] - total[-k:] * share) / jnp.sqrt(total[:k] + rules.reg_lambda)
-    steps = jnp.where(share > 0, excess / (share + prior_rows * rules.row_hess / total[:k].sum()), 0.0)
+    steps = excess / (share + prior / total[:k].sum())
     spread = (steps * excess).sum(0)
     keys = steps[:, spread.argmax()]
     for _ in range(POWER_STEPS if k > 1 else 0):
         keys = steps @ (keys @ excess / spread.max())
-    return keys
+    return keys, jnp.where(share > 0, excess**2 / share, 0.0).sum()
+
+
+def _cuts(node: Node, cells: jax.Array, seen: jax.Array, curvature: jax.Array) -> _Candidates:
+    """Candidate i has the first i + 1 levels in order of their steps. The rare ones count as the first of them."""
+    rules, bins, prior = node.rules, jnp.arange(len(cells)), PRIOR_ROWS * node.rules.row_hess
+    is_common = seen & (curvature > RARE_ROWS * rules.row_hess)
+    is_rare = seen & ~is_common
+    stands_for = jnp.where(is_rare, is_rare.argmax(), bins)
+    is_listed = seen & (stands_for == bins)
+    keys, spread = _keys(node, cells * is_common[:, None], prior)
+    order = jnp.argsort(jnp.where(is_listed, keys, jnp.inf))
+    listed = jnp.where(is_rare[:, None], (cells * is_rare[:, None]).sum(0), cells) * is_listed[:, None]
+
+    doubt = jnp.cumsum((is_common * prior / (prior + curvature))[order])
+    noise = NOISE_SPREAD * jnp.sum(rules.level_noise) * jnp.maximum(is_common.sum() - 1, 1)
+    is_offered = jnp.minimum(doubt, doubt[-1] - doubt) <= DOUBT_ALLOWED * jnp.fmax(1.0, spread / noise) ** 2
+    left = jnp.cumsum(listed[order], axis=0) * is_offered[:, None]
+    return left, lambda best: jnp.zeros_like(seen).at[order].set(bins <= best, unique_indices=True)[stands_for]
 
 
 def _bit_set(members: jax.Array, n_words: int) -> jax.Array:
@@ -29,27 +64,23 @@ def _bit_set(members: jax.Array, n_words: int) -> jax.Array:
 
 def search_categories(node: Node, cells: jax.Array, unknown: jax.Array) -> Offer:
     """The best split of the (bins, words) ``cells``. The rows of the bin ``unknown``, if any, stay on the right."""
-    plan, rules, bins = node.plan, node.rules, jnp.arange(len(cells))
-    curvature = (unpack(plan, cells)[:, : plan.n_outputs] * rules.unit[: plan.n_outputs]).sum(1)
-    seen = (curvature > 0) & (bins < unknown)
-    is_many = seen.sum() > FEW_LEVELS
-    # A group is one level, or all the rare ones in the bin of the first.
-    is_rare = seen & is_many & (curvature < RARE_ROWS * rules.row_hess)
-    group_of = jnp.where(is_rare, is_rare.argmax(), bins)
-    is_group = seen & (group_of == bins)
-    groups = jnp.where(is_rare[:, None], (cells * is_rare[:, None]).sum(0), cells) * is_group[:, None]
-
-    order = jnp.argsort(jnp.where(is_group, _keys(node, groups, is_many * PRIOR_ROWS), jnp.inf))
-    left = jnp.cumsum(groups[order], axis=0)
+    plan, k = node.plan, node.plan.n_outputs
+    curvature = (unpack(plan, cells)[:, :k] * node.rules.unit[:k]).sum(1)
+    seen, may_swap = (curvature > 0) & (jnp.arange(len(cells)) < unknown), curvature[unknown] == 0
+    is_few = seen.sum() <= FEW_LEVELS
+    # A subset and its complement are one split, so the last level can stay right.
+    subsets, subset_at = _subsets(cells, seen, seen.sum() - may_swap)
+    cuts, cut_at = _cuts(node, cells, seen, curvature)
+    size = max(len(subsets), len(cuts))
+    left = jnp.where(is_few, resized(subsets, size), resized(cuts, size))
     gains = node.gains(left, jnp.int8(0))
     best = gains.argmax()
-    goes_left = jnp.zeros(len(cells), bool).at[order].set(bins <= best, unique_indices=True)[group_of]
+    goes_left = jnp.where(is_few, subset_at(best), cut_at(best))
     return Offer(
         gain=gains[best],
-        cost=LEVEL_COST * rules.noise_gain * jnp.maximum(is_group.sum() - FEW_LEVELS, 0),
         left=left[best],
         threshold=jnp.int32(0),
         missing=jnp.where(seen[0], goes_left[0].astype(jnp.int32), UNSEEN),
         categories=jnp.stack([_bit_set((seen & side)[1:], plan.n_category_words) for side in (goes_left, ~goes_left)]),
-        may_swap=curvature[unknown] == 0,
+        may_swap=may_swap,
     )

@@ -1,8 +1,8 @@
 """The programs that grow a tree, a level at a time. No shape and no loop depends on the data.
 
-Nodes are numbered as in a heap: the children of i are 2i + 1 and 2i + 2, so the level that begins with node ``first``
-has ``first + 1`` nodes. A row outside the sample is in node -1. Histograms are (devices, width, cells, words): each
-device keeps the sums of its own rows, and they are added up only to be searched.
+Nodes are numbered as in a heap: the children of i are 2i + 1 and 2i + 2. A level is known by its ``first`` node. A row
+outside the sample is in node -1. Histograms are (devices, width, cells, words): each device keeps the sums of its own
+rows, and they are added up only to be searched.
 """
 
 from collections.abc import Callable
@@ -11,154 +11,145 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxboost.learner.interface import Tree
+from jaxboost.learner.interface import Array, Tree
 from jaxboost.learner.xla import histogram
-from jaxboost.learner.xla.histogram import resized
-from jaxboost.learner.xla.placement import BY_ROWS, WHOLE
+from jaxboost.learner.xla.histogram import Rows
+from jaxboost.learner.xla.placement import BY_ROWS, WHOLE, Placement, resized
 from jaxboost.learner.xla.plan import Features, Plan, Rules
 from jaxboost.learner.xla.scoring import LEFT, UNSEEN
 from jaxboost.learner.xla.search import Limits, Split, best_split
-from jaxboost.learner.xla.sums import by_slot, floats_by_slot
+from jaxboost.learner.xla.sums import by_slot, float_totals, floats_by_slot
 
 
-class Rows(NamedTuple):
-    codes: jax.Array  # (n, d): a row's bins are side by side, since a level reads only some of the rows
-    words: jax.Array  # (n, words)
-    node: jax.Array  # (n,) int32
+class Nodes(NamedTuple):
+    """An entry for every node of a full tree."""
+
+    splits: Split
+    limits: Limits
 
 
-def _on_each_device(plan: Plan, fn: Callable[..., Any], shared: Any, own: Any) -> Any:
-    return jax.shard_map(fn, mesh=plan.placement.mesh, in_specs=(WHOLE, BY_ROWS), out_specs=BY_ROWS, check_vma=False)(
-        shared, own
-    )
+def unsplit(plan: Plan, features: Features) -> Nodes:
+    """The nodes before the first split."""
+    m, sets = 2 ** (plan.max_depth + 1) - 1, features.interactions
+    zeros, categories = np.zeros(m, np.int32), np.zeros((m, 2, plan.n_category_words), np.uint32)
+    bounds = None if features.monotone is None else np.tile([[-np.inf], [np.inf]], (m, 1, plan.n_outputs))
+    limits = Limits(bounds, None if sets is None else np.ones((m, len(sets)), bool))
+    return Nodes(Split(zeros - 1, np.zeros(m), zeros, zeros, categories, zeros > 0), limits)
 
 
-def _goes_left(features: Features, codes: jax.Array, at: jax.Array, splits: Any, missing_left: jax.Array) -> jax.Array:
-    """Which way each row goes at the split ``at`` of ``splits``, whose ``categories`` are those that go left."""
-    feature = jnp.maximum(splits.feature, 0)
-    code = jnp.take_along_axis(codes, feature[at][:, None], axis=1, mode="clip")[:, 0].astype(jnp.int32)
-    is_left = code <= splits.threshold[at]
-    if splits.categories.size:
-        bit = splits.categories[at, (code - 1) >> 5] >> ((code - 1) & 31).astype(jnp.uint32) & 1
-        is_left = jnp.where(features.is_categorical[feature][at], bit == 1, is_left)
-    return jnp.where(code == 0, missing_left[at], is_left)
+@jax.jit
+def level_noise(grad: Array, hess_size: Array, n_rows: Array) -> jax.Array:
+    """These rows' part of each output's mean g**2 / mean h."""
+    return float_totals(grad.astype(jnp.float64) ** 2, n_rows) / jnp.maximum(hess_size, 1e-300)
+
+
+def _on_each_device(plan: Plan, fn: Callable[..., jax.Array], shared: Any, own: Any) -> jax.Array:
+    specs: dict[str, Any] = {"in_specs": (WHOLE, BY_ROWS), "out_specs": BY_ROWS, "check_vma": False}
+    return jax.shard_map(lambda shared, own: fn(*shared, *own)[None], mesh=plan.placement.mesh, **specs)(shared, own)
 
 
 @partial(jax.jit, static_argnums=0)
 def start(
-    plan: Plan, features: Features, rules: Rules, codes: jax.Array, grad: jax.Array, hess: jax.Array, chosen: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array, Limits]:
-    """Put the ``chosen`` rows in the root. Returns the rows' words and nodes, and the level's histograms and limits."""
-    width, bounds, open_sets = plan.width(0), None, None
-    rows = Rows(
-        codes, *plan.placement.keep_by_rows((histogram.quantise(plan, rules, grad, hess), chosen - jnp.int32(1)))
-    )
-
-    def sum_root(first_cell: jax.Array, rows: Rows) -> jax.Array:
-        every = jnp.arange(len(rows.node), dtype=jnp.int32)
-        return resized(histogram.accumulate(plan, first_cell, rows.codes, rows.words, every, -rows.node, 1), width)[
-            None
-        ]
-
-    if features.monotone is not None:
-        bounds = jnp.broadcast_to(jnp.array([[-jnp.inf], [jnp.inf]]), (width, 2, plan.n_outputs))
-    if features.interactions is not None:
-        open_sets = jnp.ones((width, len(features.interactions)), bool)
-    limits = plan.placement.keep_whole(Limits(bounds, open_sets))
-    return rows.words, rows.node, _on_each_device(plan, sum_root, features.first_cell, rows), limits
-
-
-@partial(jax.jit, static_argnums=0)
-def search(
-    plan: Plan, features: Features, rules: Rules, histograms: jax.Array, limits: Limits, first: jax.Array
-) -> tuple[Split, Limits]:
-    """The splits of a level, and the limits of the next."""
-    summed, width = plan.placement.keep_whole(histograms.sum(0)), histograms.shape[1]
-    batch = 1 << max((plan.words_at_once // summed[0].size).bit_length() - 1, 0)
-    nodes = summed, limits, first + jnp.arange(width)
-    splits, below = jax.lax.map(
-        lambda node: best_split(plan, features, rules, *node), nodes, batch_size=min(batch, width)
-    )
-    return plan.placement.keep_whole((splits, jax.tree.map(lambda both: both.reshape(-1, *both.shape[2:]), below)))
-
-
-@partial(jax.jit, static_argnums=0)
-def relabel(plan: Plan, features: Features, codes: jax.Array, node: jax.Array, splits: Split, first: jax.Array) -> Any:
-    """Move the rows of a level's split nodes to the children."""
-    at = node - first
-    is_left = _goes_left(
-        features, codes, at, splits._replace(categories=splits.categories[:, 0]), splits.missing == LEFT
-    )
-    return plan.placement.keep_by_rows(jnp.where((at >= 0) & (splits.feature[at] >= 0), 2 * node + 2 - is_left, node))
+    plan: Plan, first_cell: Array, unit: Array, seed: Array, codes: Array, grad: Array, hess: Array, chosen: Array
+) -> tuple[Rows, jax.Array]:
+    """Put the ``chosen`` rows in the root, and sum them. The rows come back without ``codes``, to spare a copy."""
+    words, node = plan.placement.keep_by_rows((histogram.quantise(plan, unit, seed, grad, hess), chosen - jnp.int32(1)))
+    histograms = _on_each_device(plan, partial(histogram.of_root, plan), [first_cell], [Rows(codes, words, node)])
+    return Rows(None, words, node), histograms
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def descend(
-    plan: Plan, width: int, features: Features, rows: Rows, above: jax.Array, limits: Limits, first: jax.Array
-) -> tuple[jax.Array, Limits]:
-    """The histograms of a level, from its rows and the histograms ``above``; and its limits, at the same width."""
+def descend(plan: Plan, width: int, first_cell: Array, first: Array, rows: Rows, above: Array) -> jax.Array:
+    """The histograms of a level, from its rows and the histograms of the level ``above``."""
 
-    def sum_level(shared: tuple[jax.Array, jax.Array], own: tuple[Rows, jax.Array]) -> jax.Array:
-        (first_cell, first), (rows, above) = shared, own
-        parents = resized(above[0], width // 2)
-        return histogram.of_children(plan, first_cell, rows.codes, rows.words, rows.node - first, parents)[None]
+    def sum_level(first_cell: Array, first: Array, rows: Rows, above: Array) -> jax.Array:
+        return histogram.of_children(plan, first_cell, rows, rows.node - first, resized(above[0], width // 2))
 
-    histograms = _on_each_device(plan, sum_level, (features.first_cell, first), (rows, above))
-    return histograms, plan.placement.keep_whole(jax.tree.map(lambda limit: resized(limit, width), limits))
+    return _on_each_device(plan, sum_level, [first_cell, first], [rows, above])
 
 
 @partial(jax.jit, static_argnums=0)
-def weigh(plan: Plan, node: jax.Array, weight: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+def search(plan: Plan, features: Features, rules: Rules, first: Array, histograms: Array, nodes: Nodes) -> Nodes:
+    """Fill in the splits of a level, and the limits of the next. Surplus histograms are empty, so they split nothing."""
+    summed, width = plan.placement.keep_whole(histograms.sum(0)), histograms.shape[1]
+    batch = min(1 << max((plan.words_at_once // summed[0].size).bit_length() - 1, 0), width)
+    limits = jax.tree.map(lambda field: jax.lax.dynamic_slice_in_dim(field, first, width), nodes.limits)
+    level = summed, limits, first + jnp.arange(width)
+    splits, below = jax.lax.map(lambda node: best_split(plan, features, rules, *node), level, batch_size=batch)
+
+    def written(at: Array, field: jax.Array, part: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_update_slice_in_dim(field, part, at, axis=0)
+
+    splits = jax.tree.map(partial(written, first), nodes.splits, splits)
+    limits = jax.tree.map(
+        lambda field, pairs: written(2 * first + 1, field, jax.lax.collapse(pairs, 0, 2)), nodes.limits, below
+    )
+    return plan.placement.keep_whole(Nodes(splits, limits))
+
+
+def _tree(splits: Split, left_is_heavier: Array) -> Tree:
+    """The fields that route a row. What a node never saw goes to its heavier child."""
+    is_split, is_swapped = splits.feature >= 0, splits.may_swap & left_is_heavier
+    first_child = 2 * jnp.arange(len(is_split), dtype=jnp.int32) + 1
+    return Tree(
+        left=jnp.where(is_split, first_child + is_swapped, -1),
+        right=jnp.where(is_split, first_child + ~is_swapped, -1),
+        feature=splits.feature,
+        threshold=splits.threshold,
+        missing_left=jnp.where(splits.missing == UNSEEN, left_is_heavier, splits.missing == LEFT) ^ is_swapped,
+        categories=jnp.where(is_swapped[:, None], splits.categories[:, 1], splits.categories[:, 0]),
+        gain=splits.gain,
+        count=None,
+        weight=None,
+        bounds=None,
+    )
+
+
+def _step_down(tree: Tree, is_categorical: Array, codes: Array, node: Array) -> jax.Array:
+    """Each row's child, or its own node at a leaf. Node -1 reads the last node, which is always a leaf."""
+    feature = jnp.maximum(tree.feature, 0)
+    code = jnp.take_along_axis(codes, feature[node][:, None], axis=1, mode="clip")[:, 0].astype(jnp.int32)
+    is_left = code <= tree.threshold[node]
+    if tree.categories.size:
+        bit = tree.categories[node, (code - 1) >> 5] >> ((code - 1) & 31).astype(jnp.uint32) & 1
+        is_left = jnp.where(is_categorical[feature][node], bit == 1, is_left)
+    is_left = jnp.where(code == 0, tree.missing_left[node], is_left)
+    return jnp.maximum(jnp.where(is_left, tree.left[node], tree.right[node]), node)
+
+
+@partial(jax.jit, static_argnums=0)
+def relabel(placement: Placement, splits: Split, is_categorical: Array, codes: Array, node: Array) -> jax.Array:
+    """Move the rows of the nodes that were just split to the children."""
+    return placement.keep_by_rows(_step_down(_tree(splits, False), is_categorical, codes, node))
+
+
+@partial(jax.jit, static_argnums=0)
+def route(placement: Placement, tree: Tree, is_categorical: Array, codes: Array) -> jax.Array:
+    """The leaf of every row."""
+    depth, root = len(tree.left).bit_length() - 1, jnp.zeros(len(codes), jnp.int32)
+    leaf = jax.lax.fori_loop(0, depth, lambda _, node: _step_down(tree, is_categorical, codes, node), root)
+    return placement.keep_by_rows(leaf)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def weigh(placement: Placement, n_nodes: int, node: Array, weight: Array | None) -> tuple[jax.Array, jax.Array]:
     """(2, nodes): the number and the weight of the rows that ended in each node. And the rows' nodes, with 0 for -1."""
-    n_nodes = 2 ** (plan.max_depth + 1) - 1
     count = by_slot(jnp.ones_like(node), node, n_nodes)
     weight = count if weight is None else floats_by_slot(weight[:, None], node, n_nodes, count.sum())[:, 0]
     sizes = jnp.stack([count, weight]).astype(jnp.float64)
-    return plan.placement.keep_whole(sizes), plan.placement.keep_by_rows(jnp.maximum(node, 0))
+    return placement.keep_whole(sizes), placement.keep_by_rows(jnp.maximum(node, 0))
 
 
 @partial(jax.jit, static_argnums=0)
-def finish(plan: Plan, levels: list[Split], bounds: list[jax.Array | None], sizes: jax.Array) -> Tree:
-    """Join the levels, and send what a node never saw to its heavier child."""
+def finish(placement: Placement, splits: Split, leaf_sizes: Array) -> Tree:
+    """The tree without its bounds."""
+    m = len(splits.feature)
 
-    def joined(*parts: jax.Array) -> jax.Array:
-        return jnp.concatenate([part[: 2**depth] for depth, part in enumerate(parts)])
+    def add_children(_: int, sizes: jax.Array) -> jax.Array:
+        return leaf_sizes.at[:, : m // 2].add(sizes[:, 1::2] + sizes[:, 2::2])
 
-    by_level = jnp.split(sizes, [2**depth - 1 for depth in range(1, plan.max_depth + 1)], axis=1)
-    for depth in reversed(range(plan.max_depth)):
-        by_level[depth] += by_level[depth + 1].reshape(2, -1, 2).sum(2)
-    count, weight = jnp.concatenate(by_level, axis=1)
-    splits = jax.tree.map(joined, *levels)
-    is_split, left_is_heavier = splits.feature >= 0, weight[1::2] > weight[2::2]
-    is_swapped, first_child = splits.may_swap & left_is_heavier, 2 * jnp.arange(len(is_split), dtype=jnp.int32) + 1
-
-    def with_leaves(field: jax.Array, at_leaf: int = 0) -> jax.Array:
-        return jnp.concatenate([field, jnp.full((len(field) + 1, *field.shape[1:]), at_leaf, field.dtype)])
-
-    tree = Tree(
-        left=with_leaves(jnp.where(is_split, first_child + is_swapped, -1), -1),
-        right=with_leaves(jnp.where(is_split, first_child + ~is_swapped, -1), -1),
-        feature=with_leaves(splits.feature, -1),
-        threshold=with_leaves(splits.threshold),
-        missing_left=with_leaves(
-            jnp.where(splits.missing == UNSEEN, left_is_heavier, splits.missing == LEFT) ^ is_swapped
-        ),
-        categories=with_leaves(jnp.where(is_swapped[:, None], splits.categories[:, 1], splits.categories[:, 0])),
-        gain=with_leaves(splits.gain),
-        count=count.astype(jnp.int64),
-        weight=weight,
-        bounds=jax.tree.map(joined, *bounds),
-    )
-    return plan.placement.keep_whole(tree)
-
-
-@partial(jax.jit, static_argnums=0)
-def route(plan: Plan, features: Features, tree: Tree, codes: jax.Array) -> jax.Array:
-    """The leaf of every row."""
-
-    def step(_: int, node: jax.Array) -> jax.Array:
-        child = jnp.where(_goes_left(features, codes, node, tree, tree.missing_left), tree.left[node], tree.right[node])
-        return jnp.maximum(child, node)
-
-    return plan.placement.keep_by_rows(jax.lax.fori_loop(0, plan.max_depth, step, jnp.zeros(len(codes), jnp.int32)))
+    count, weight = jax.lax.fori_loop(1, m.bit_length(), add_children, leaf_sizes)
+    tree = _tree(splits, resized(weight[1::2] > weight[2::2], m))
+    return placement.keep_whole(tree._replace(count=count.astype(jnp.int64), weight=weight))

@@ -11,6 +11,7 @@ from jaxboost.learner.cpu.learner import MAX_ROWS
 from jaxboost.learner.cpu.quantise import headroom
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
 from jaxboost.learner.xla import growth
+from jaxboost.learner.xla.histogram import Rows
 from jaxboost.learner.xla.placement import Placement
 from jaxboost.learner.xla.plan import Rules, lay_out
 
@@ -50,6 +51,8 @@ class XlaLearner:
         self._spec, self._placement, self._total, self._headroom = spec, placement, total, headroom(n_rows)
         self._plan, features = lay_out(bins.binning, spec, placement)
         self._features, self._size = placement.put(features), placement.size(bins.n_rows)
+        self._n_rows = placement.put(np.int64(n_rows))
+        self._unsplit = placement.put(growth.unsplit(self._plan, features))
         self._firsts = placement.put([np.int32(2**depth - 1) for depth in range(spec.max_depth)])
         self._uploaded: weakref.WeakKeyDictionary[Bins, jax.Array] = weakref.WeakKeyDictionary()
         self._codes = self._upload(bins)
@@ -58,28 +61,29 @@ class XlaLearner:
 
     def grow(self, derivatives: Derivatives) -> tuple[Tree, jax.Array]:
         """One tree, and the node id of every row's leaf."""
-        plan, features, codes, rules = self._plan, self._features, self._codes, self._rules(derivatives)
+        plan, placement, features, codes = self._plan, self._placement, self._features, self._codes
+        rules, nodes, first_cell = self._rules(derivatives), self._unsplit, features.first_cell
         chosen = self._real if derivatives.in_sample is None else derivatives.in_sample
-        by_row = (self._placement.put_rows(array, self._size) for array in (derivatives.grad, derivatives.hess, chosen))
-        words, node, histograms, limits = growth.start(plan, features, rules, codes, *by_row)
-        levels, bounds = [], [limits.bounds]
+        grad, hess, chosen = (placement.put_rows(a, self._size) for a in (derivatives.grad, derivatives.hess, chosen))
+        if plan.n_category_words:
+            noise = growth.level_noise(grad, derivatives.hess_size[: plan.n_outputs], self._n_rows)
+            rules = rules._replace(level_noise=self._of_all(noise))
+        rows, histograms = growth.start(plan, first_cell, rules.unit, rules.seed, codes, grad, hess, chosen)
         for depth, first in enumerate(self._firsts):
             if depth:
-                rows = growth.Rows(codes, words, node)
-                histograms, limits = growth.descend(plan, plan.width(depth), features, rows, histograms, limits, first)
-            splits, limits = growth.search(plan, features, rules, self._of_all(histograms, 2**depth), limits, first)
-            node = growth.relabel(plan, features, codes, node, splits, first)
-            levels.append(splits)
-            bounds.append(limits.bounds)
-        sizes, leaf = growth.weigh(plan, node, self._weight)
-        if self._total is not None:
-            sizes = self._placement.put(self._total(np.asarray(sizes)))
-        tree = growth.finish(plan, levels, bounds, sizes)
-        return tree, leaf if derivatives.in_sample is None else growth.route(plan, features, tree, codes)
+                histograms = growth.descend(plan, plan.width(depth), first_cell, first, rows, histograms)
+            nodes = growth.search(plan, features, rules, first, self._level_of_all(histograms, 2**depth), nodes)
+            node = growth.relabel(placement, nodes.splits, features.is_categorical, codes, rows.node)
+            rows = Rows(codes, rows.words, node)
+        sizes, leaf = growth.weigh(placement, len(nodes.splits.feature), rows.node, self._weight)
+        tree = growth.finish(placement, nodes.splits, self._of_all(sizes))._replace(bounds=nodes.limits.bounds)
+        if derivatives.in_sample is not None:
+            leaf = growth.route(placement, tree, features.is_categorical, codes)
+        return tree, leaf
 
     def route(self, tree: Tree, bins: Bins) -> jax.Array:
         """The node id of each row's leaf, for other rows with the same binning."""
-        return growth.route(self._plan, self._features, tree, self._upload(bins))
+        return growth.route(self._placement, tree, self._features.is_categorical, self._upload(bins))
 
     def _upload(self, bins: Bins) -> jax.Array:
         if bins not in self._uploaded:
@@ -90,11 +94,15 @@ class XlaLearner:
         # The finest units that cannot overflow. Powers of two keep values such as 1 and 0.25 exact.
         least = np.maximum(np.concatenate([d.hess_size, d.grad_size]) / self._headroom, 2.0**-126)
         spec, unit = self._spec, np.ldexp(1.0, np.frexp(least)[1])
-        numbers = [d.reg_lambda, d.reg_alpha, d.gamma, d.min_child_weight, d.row_hess, d.noise_gain]
-        numbers += [spec.split_noise, spec.min_samples_leaf, spec.colsample_bytree, spec.colsample_bynode]
-        return self._placement.put(Rules._make([unit, *map(np.float64, numbers), np.uint32(d.seed)]))
+        numbers = map(np.float64, [d.reg_lambda, d.reg_alpha, d.gamma, d.min_child_weight, d.row_hess, d.noise_gain])
+        shares = [share if share < 1 else None for share in (spec.colsample_bytree, spec.colsample_bynode)]
+        settings = [spec.min_samples_leaf, spec.center_thresholds, spec.split_noise or None, *shares]
+        return self._placement.put(Rules._make([unit, *numbers, np.uint32(d.seed), *settings, None]))
 
-    def _of_all(self, histograms: jax.Array, n_nodes: int) -> jax.Array:
+    def _of_all(self, sums: jax.Array) -> jax.Array:
+        return sums if self._total is None else self._placement.put(self._total(np.asarray(sums)))
+
+    def _level_of_all(self, histograms: jax.Array, n_nodes: int) -> jax.Array:
         """Histograms whose first axis sums to those of every process's rows."""
         if self._total is None:
             return histograms

@@ -5,11 +5,17 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 AXIS = "rows"
 BY_ROWS, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+
+
+def resized(array: jax.Array, length: int) -> jax.Array:
+    """The array cut, or padded with zeros, to a length."""
+    return jnp.pad(array[:length], [(0, max(length - len(array), 0))] + [(0, 0)] * (array.ndim - 1))
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,7 @@ class Plan:
     full_hessian: bool
     max_depth: int
     is_counted: bool
-    samples_trees: bool
-    samples_nodes: bool
-    is_noisy: bool
     random_thresholds: int
-    center_thresholds: bool
     n_category_words: int
 
     @property
@@ -75,6 +71,7 @@ class Features(NamedTuple):
     """Arrays are (d,), in the table's order, unless a comment says otherwise."""
 
     in_bands: Array  # the features in the order of the bands
+    position: Array  # in that order
     first_cell: Array
     n_values: Array  # the last bin
     is_categorical: Array
@@ -93,11 +90,14 @@ class Rules(NamedTuple):
     min_child_weight: Array
     row_hess: Array
     noise_gain: Array
-    split_noise: Array
-    min_samples_leaf: Array
-    colsample_bytree: Array
-    colsample_bynode: Array
     seed: Array
+    min_samples_leaf: Array
+    center_thresholds: Array
+    # None where the setting has no effect, so that it is not compiled.
+    split_noise: Array | None
+    colsample_bytree: Array | None
+    colsample_bynode: Array | None
+    level_noise: Array  # (K,), for categories: what one more leaf gains on pure noise
 
 
 def lay_out(binning: Binning, spec: TreeSpec, placement: Placement) -> tuple[Plan, Features]:
@@ -120,15 +120,11 @@ def lay_out(binning: Binning, spec: TreeSpec, placement: Placement) -> tuple[Pla
         full_hessian=spec.full_hessian,
         max_depth=spec.max_depth,
         is_counted=spec.min_samples_leaf > 1,
-        samples_trees=spec.colsample_bytree < 1,
-        samples_nodes=spec.colsample_bynode < 1,
-        is_noisy=spec.split_noise > 0,
         random_thresholds=spec.random_thresholds,
-        center_thresholds=spec.center_thresholds,
         n_category_words=-(-int(widths[is_categorical].max(initial=0)) // 32),
     )
     usable = np.ones(len(widths), bool) if spec.features is None else spec.features
     if spec.interactions is not None:
         usable = usable & spec.interactions.any(0)
-    in_bands, n_values = in_bands.astype(np.int32), (n_bins - 1).astype(np.int32)
-    return plan, Features(in_bands, first_cell, n_values, is_categorical, usable, spec.monotone, spec.interactions)
+    numbers = np.array([in_bands, np.argsort(in_bands), first_cell, n_bins - 1], np.int32)
+    return plan, Features._make([*numbers, is_categorical, usable, spec.monotone, spec.interactions])

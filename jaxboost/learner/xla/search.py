@@ -48,15 +48,11 @@ def _search_numbers(node: Node, cells: jax.Array, n_values: jax.Array, direction
     # All thresholds from first to last part the node's rows alike.
     first = jnp.maximum((filled < filled[best]).sum(), 1)
     last = jnp.minimum((filled <= filled[best]).sum() - 1, n_values)
-    if plan.center_thresholds:
-        threshold = jnp.where(last == n_values, last, (first + last) // 2)
-    else:
-        threshold = jnp.where(missing_left, last, first)
+    middle, edge = jnp.where(last == n_values, last, (first + last) // 2), jnp.where(missing_left, last, first)
     return Offer(
         gain=gains[missing_left, best],
-        cost=jnp.float64(0),
         left=running[best] + missing_left * missing,
-        threshold=threshold.astype(jnp.int32),
+        threshold=jnp.where(node.rules.center_thresholds, middle, edge).astype(jnp.int32),
         missing=jnp.where(has_missing, missing_left, UNSEEN).astype(jnp.int32),
         categories=jnp.zeros((2, plan.n_category_words), jnp.uint32),
         may_swap=jnp.array(False),
@@ -78,13 +74,13 @@ def _offers(node: Node, features: Features, histogram: jax.Array, directions: ja
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *offers)
 
 
-def _allowed(plan: Plan, features: Features, rules: Rules, limits: Limits, number: jax.Array) -> jax.Array:
+def _allowed(features: Features, rules: Rules, limits: Limits, number: jax.Array) -> jax.Array:
     allowed = features.usable
-    if plan.samples_trees:
+    if rules.colsample_bytree is not None:
         allowed = draws.subset(draws.stream(rules.seed, draws.TREE_FEATURES), allowed, rules.colsample_bytree)
     if limits.open_sets is not None:
         allowed &= (limits.open_sets[:, None] & features.interactions).any(0)
-    if plan.samples_nodes:
+    if rules.colsample_bynode is not None:
         allowed = draws.subset(draws.stream(rules.seed, draws.NODE_FEATURES, number), allowed, rules.colsample_bynode)
     return allowed
 
@@ -93,15 +89,15 @@ def best_split(
     plan: Plan, features: Features, rules: Rules, histogram: jax.Array, limits: Limits, number: jax.Array
 ) -> tuple[Split, Limits]:
     """The split of the node with this ``number`` and this (cells, words) ``histogram``, and its children's limits."""
-    d, order = len(features.usable), features.in_bands
+    d, position = len(features.usable), features.position
     node = Node(plan, rules, histogram[: plan.bands[0].width].sum(0), limits.bounds)
     directions = jnp.zeros(d, jnp.int8) if features.monotone is None else features.monotone
     offers = _offers(node, features, histogram, directions, number)
-    merit = jnp.where(_allowed(plan, features, rules, limits, number)[order], offers.gain - offers.cost, -jnp.inf)
-    if plan.is_noisy:
+    merit = jnp.where(_allowed(features, rules, limits, number), offers.gain[position], -jnp.inf)
+    if rules.split_noise is not None:
         merit += rules.split_noise * rules.noise_gain * draws.normal(draws.stream(rules.seed, draws.NOISE, number), d)
-    best = jnp.where(merit == merit.max(), order, d).argmin()  # of equal features, the first in the table
-    feature, is_split = order[best], merit[best] > -jnp.inf
+    feature = merit.argmax().astype(jnp.int32)
+    best, is_split = position[feature], merit[feature] > -jnp.inf
     offer = jax.tree.map(lambda field: jnp.where(is_split, field[best], jnp.zeros((), field.dtype)), offers)
     open_sets = None
     if limits.open_sets is not None and features.interactions is not None:
