@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxboost.model.forks import call_with_jax
 from jaxboost.objectives.arguments import wanted
 from jaxboost.objectives.links import link_name, link_named
+from jaxboost.objectives.scoring import apply_link
 
 
 class Code:
@@ -38,6 +40,8 @@ class Code:
 
 
 class HeldLink(Code):
+    """A model's link, or None."""
+
     @classmethod
     def of(cls, link: Any) -> "HeldLink":
         """A link that has a name is held as our own function, which pickles by that name and needs no JAX."""
@@ -49,6 +53,18 @@ class HeldLink(Code):
         """The link, if it runs in NumPy on raw scores alone. Matching arguments costs more than predicting a row."""
         alone = link_name(self.value) and len(inspect.signature(self.value).parameters) == 1
         return np.errstate(over="ignore")(self.value) if alone else None
+
+    def apply(self, raw: np.ndarray, extras: dict[str, np.ndarray], constants: dict[str, Any]) -> np.ndarray:
+        link = self.value
+        if link is None:
+            return raw
+        if self.direct:
+            return self.direct(raw)
+        if isinstance(link, MissingLink):
+            link()
+        if link_name(link):
+            return apply_link(link, raw, extras, constants)
+        return call_with_jax(apply_link, link, raw, extras, constants)
 
 
 def require_read(extras: Collection[str], link: Code, objective: Code) -> None:

@@ -13,7 +13,7 @@ from jaxboost.data.columns import read_extras, read_offset
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.schema import Schema
 from jaxboost.model.atomic import PathLike
-from jaxboost.model.code import Code, HeldLink, MissingLink, require_read
+from jaxboost.model.code import Code, HeldLink, require_read
 from jaxboost.model.forest import Forest
 from jaxboost.model.predictor import Predictor
 from jaxboost.model.shap import Explainer
@@ -316,13 +316,7 @@ class Model:
 
     def _finish(self, scores: np.ndarray, raw: bool, extras: dict[str, np.ndarray], n_rounds: int) -> np.ndarray:
         scores = scores.ravel() if self.scalar else scores
-        if raw or self.link is None:
-            return scores
-        if direct := self._link.direct:
-            return direct(scores)
-        if isinstance(self.link, MissingLink):
-            self.link()
-        return scoring.apply_link(self.link, scores, extras, self._constants(n_rounds))
+        return scores if raw else self._link.apply(scores, extras, self._constants(n_rounds))
 
     def _constants(self, n_rounds: int) -> dict[str, Any]:
         """What a link may take by name, beside extras."""

@@ -17,17 +17,25 @@ import jax.numpy as jnp, numpy as np
 import jaxboost as jb
 from random_models import random_model, random_rows
 
-captured = jnp.arange(3.0) * 2
-objective = jb.objective(lambda pred, y: (pred - y) ** 2 * captured[1], link=jnp.exp)
-model = random_model(0, objective=objective, loss_kwargs={"table": captured}, n_jobs=2)
-X = random_rows(0, model.forest, n_rows=30_000)
-expected, pickled = model.predict(X), pickle.dumps(model)
+captured = jnp.arange(100_000.0) * 2
+loss = jb.objective(lambda pred, y: (pred - y) ** 2 * captured[1])
+links = [jnp.exp, lambda raw, table: jnp.tanh(raw) * captured[2] + table[1]]
+models = [random_model(0, objective=loss, link=link, loss_kwargs={"table": captured}, n_jobs=2) for link in links]
+X = random_rows(0, models[0].forest, n_rows=30_000)
+expected, pickled = [model.predict(X) for model in models], pickle.dumps(models)
 
 def work(unpickle):
-    return (pickle.loads(pickled) if unpickle else model).predict(X)
+    return [model.predict(X) for model in (pickle.loads(pickled) if unpickle else models)]
+
+def fail(_):
+    try:
+        random_model(0, link=lambda raw, exposure: raw).predict(X)
+    except ValueError as error:
+        return str(error)
 
 with multiprocessing.get_context("fork").Pool(1) as pool:
-    for result in pool.map_async(work, [False, True]).get(60):
+    assert "exposure" in pool.map_async(fail, [0]).get(120)[0]
+    for result in pool.map_async(work, [False, True]).get(120):
         np.testing.assert_array_equal(result, expected)
 """
 
