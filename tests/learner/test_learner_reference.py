@@ -88,14 +88,14 @@ def test_many_rows_of_few_valued_features(make_learner, n_bins):
     check_tree(make_learner(bins, spec), codes, bins, spec, make_derivatives(grad, hess))
 
 
-@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("k", "sparse"), [(1, False), (1, True), (3, False)])
 @pytest.mark.parametrize("seed", range(4))
-def test_few_levels_are_split_exactly(make_learner, seed, sparse):
+def test_few_levels_are_split_exactly(make_learner, seed, k, sparse):
     rng = np.random.default_rng(seed)
-    codes, weight = np.array([rng.integers(seed % 2, 7, 200), rng.integers(0, 4, 200)]), rng.random(200)
-    grad = rng.normal(size=7)[codes[0]] + rng.normal(size=200)
-    bins, spec = make_bins(codes, [10, 4], categorical=[0], sparse=sparse), TreeSpec(max_depth=3)
-    d = make_derivatives(grad, rng.random(200) + 0.5, reg_lambda=0.0)
+    codes, weight = rng.integers(seed % 2, 7, (1, 200)), rng.random(200)
+    grad = rng.normal(size=(7, k))[codes[0]] + rng.normal(size=(200, k))
+    bins, spec = make_bins(codes, 10, categorical=[0], sparse=sparse), TreeSpec(n_outputs=k, max_depth=3)
+    d = make_derivatives(grad, rng.random((200, k)) + 0.5, reg_lambda=5.0, min_child_weight=30.0)
     tree = check_tree(make_learner(bins, spec, weight), codes, bins, spec, d, weight)
     splits = np.flatnonzero(tree.feature == 0)
     assert len(splits)

@@ -17,6 +17,9 @@ PRIOR_ROWS = 100.0  # any other level's step is shrunk to the node's as if by th
 DOUBT_ALLOWED = 8.0
 # ...times the square of the levels' spread, where that is above this multiple of the spread of pure noise.
 NOISE_SPREAD = 0.8
+# Free grouping fits noise better than a threshold does. When features are compared, each level beyond two (up to
+# FEW_LEVELS more) costs this share of what a leaf gains on noise.
+LEVEL_COST = 0.8
 POWER_STEPS = 3
 RARE = -1  # stands for the rare levels in a list of bins
 
@@ -160,6 +163,7 @@ def search_categories(s: State, w: Scratch, node: int, feature: int, planes: I32
         n = _list_cuts(s, w, node, planes, plane, unknown, n_seen)
         size = -(-n // BLOCK) * BLOCK
     clear(w.added, s.n_lanes)
+    bonus -= LEVEL_COST * s.level_noise * min(max(n - 1, 0), FEW_LEVELS)
     best = offer(s, w, node, feature, w.candidates, size, bonus)
     if best < 0:
         return

@@ -22,7 +22,7 @@ POOL_BYTES = 64 * 2**20  # for histograms, unless MIN_SLOTS of them need more, u
 MAX_POOL_BYTES = 2**30
 MIN_SLOTS, MAX_SLOTS = 16, 512
 FIRST_CAPACITY = 1023  # nodes; a tree that needs more is grown again with more room
-NOISE_ROWS = 2**15
+NOISE_ROWS = 2**13
 MIN_CYCLES_PER_THREAD = 400_000  # per tree: less work than this does not pay for waking a thread
 
 
@@ -58,8 +58,6 @@ class CpuLearner:
         s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=total is not None)
         s.headroom = headroom(n_rows)
         _set_spec(s, spec, n_rows)
-        n_bins = bins.binning.n_bins[bins.binning.is_categorical]
-        self._has_many_levels = n_bins.max(initial=0) > 2 * categories.DOUBT_ALLOWED
         n_cells = lay_out(s, bins)
         _link_kernels(s)
         _allocate(s)
@@ -72,7 +70,7 @@ class CpuLearner:
         """One tree, and the node id of every row's leaf, valid until the next call."""
         s = self._state
         _set_derivatives(s, derivatives)
-        if self._has_many_levels:
+        if s.n_words:
             s.level_noise = _level_noise(s, self._total)
         s.stage = START
         while s.stage != DONE:

@@ -77,7 +77,7 @@ def _sparse_bin(s: State, row: int, feature: int) -> int:
 
 @intrinsic
 def _part_block(typing_context, rows, bins, lowest, span, shuffles, front, back):
-    """Write 8 rows to both ``front`` and ``back``, first those with ``0 <= bin - lowest < span``. Gives their number."""
+    """Write 8 rows to both ``front`` and ``back``, first those with ``0 <= bin - lowest < span``, and count those."""
 
     def generate(context, builder, signature, args):
         rows, bins, lowest, span, shuffles, *targets = args

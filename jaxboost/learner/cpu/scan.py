@@ -1,9 +1,8 @@
 """Score a list of candidate splits of a node, `BLOCK` at a time.
 
-A scan gets ``planes`` of ``n`` left sums per lane, to which ``w.added`` is added. It fills ``w.scores``, with -inf where
-a split is not allowed, and returns the largest. A split's gain is ``(that - baseline) * gain_unit``.
- The plain pair of kernels serves a diagonal Hessian without monotone
-constraints, and the general pair serves everything.
+A scan gets ``planes`` of ``n`` left sums per lane, to which ``w.added`` is added. It fills ``w.scores``, with -inf
+where a split is not allowed, and returns the largest. A split's gain is ``(its score - baseline) * gain_unit``.
+The plain pair of kernels serves a diagonal Hessian without monotone constraints; the general pair serves everything.
 """
 
 import functools
