@@ -24,7 +24,7 @@ from jaxboost.losses.distributions import (
     student_t,
 )
 from jaxboost.losses.predictive import Beta, LogNormal, MultivariateNormal, Normal, NormalMixture, StudentT
-from jaxboost.losses.ranking import lambdarank, listwise, ndcg, pairwise
+from jaxboost.losses.ranking import listwise, ndcg, ndcg_weighted, pairwise
 from jaxboost.losses.regression import cauchy, expectile, huber, l1, log_cosh, quantile, quantiles, squared
 from jaxboost.losses.survival import aft, cox
 
@@ -44,7 +44,6 @@ __all__ = [
     "gamma",
     "huber",
     "l1",
-    "lambdarank",
     "listwise",
     "log_cosh",
     "log_normal",
@@ -52,6 +51,7 @@ __all__ = [
     "multilabel",
     "multivariate_normal",
     "ndcg",
+    "ndcg_weighted",
     "negative_binomial",
     "normal",
     "normal_crps",

@@ -20,24 +20,23 @@ def _pair_weights(y: jax.Array, weight: jax.Array) -> jax.Array:
 
 
 def _pair_loss(pred: jax.Array, pair_weights: jax.Array) -> jax.Array:
-    return (pair_weights * jax.nn.softplus(pred - pred[:, None])).sum()
+    """The weighted sum of ``log(1 + exp(pred[j] - pred[i]))``, with one exponential per row and none per pair."""
+    score = jnp.maximum(pred - jax.lax.stop_gradient(pred.max()), -300)  # any lower, and second derivatives overflow
+    odds = jnp.exp(score)
+    return (pair_weights * jnp.log(odds + odds[:, None])).sum() - pair_weights.sum(axis=1) @ score
 
 
 def _divide(total: jax.Array, size: jax.Array) -> jax.Array:
     return total / jnp.where(size > 0, size, 1)
 
 
-def _discounts(n: int, k: int | None) -> jax.Array:
-    """The worth of each of n ranks."""
-    rank = jnp.arange(n)
-    return jnp.where(rank < (n if k is None else k), 1 / jnp.log2(rank + 2.0), 0.0)
-
-
-def _dcg(score: jax.Array, gain: jax.Array, is_real: jax.Array, k: int | None) -> jax.Array:
-    """The discounted cumulative gain. Rows with equal scores share their ranks, so input order does not matter."""
+def _discounts(score: jax.Array, is_real: jax.Array, k: int | None) -> jax.Array:
+    """The worth of each row's rank. Rows with equal scores share their ranks, so input order does not matter."""
     first, end = ((ahead & is_real).sum(axis=1) for ahead in (score > score[:, None], score >= score[:, None]))
-    worth = jnp.cumulative_sum(_discounts(len(score), k), include_initial=True)
-    return jnp.sum(gain * _divide(worth[end] - worth[first], end - first), where=is_real)
+    rank = jnp.arange(len(score))
+    worth = jnp.where(rank < (len(score) if k is None else k), 1 / jnp.log2(rank + 2.0), 0.0)
+    total = jnp.cumulative_sum(worth, include_initial=True)
+    return jnp.where(is_real, _divide(total[end] - total[first], end - first), 0.0)
 
 
 @objective(scope="group")
@@ -58,16 +57,17 @@ def listwise(pred: jax.Array, y: jax.Array, mask: jax.Array, weight: jax.Array |
 
 
 @objective(scope="group")
-def lambdarank(
+def ndcg_weighted(
     pred: jax.Array, y: jax.Array, mask: jax.Array, weight: jax.Array | None = None, k: int | None = None
 ) -> jax.Array:
-    """The pairwise loss, with each pair weighted by the change in NDCG@k if its two rows swapped ranks."""
-    weight, gain, position = _row_weights(mask, weight), 2.0**y - 1, jnp.arange(len(y))
-    ahead = (pred > pred[:, None]) | (pred == pred[:, None]) & (position < position[:, None])
-    discount = _discounts(len(y), k)[(ahead & (weight > 0)).sum(axis=1)]
-    swap = (gain[:, None] - gain) * jnp.abs(discount[:, None] - discount)
-    loss = _divide(_pair_loss(pred, _pair_weights(y, weight) * swap), _dcg(y, gain, weight > 0, k))
-    return defined_for(jnp.all(y >= 0), loss)
+    """The pairwise loss, with each pair weighted by the NDCG@k that the ideal ranking loses if its two rows swap.
+
+    LambdaRank takes these weights from the current ranking. Taken from the ideal one, they make a convex loss.
+    """
+    weight, gain = _row_weights(mask, weight), 2.0**y - 1
+    ideal = _discounts(y, weight > 0, k)
+    swap = (gain[:, None] - gain) * (ideal[:, None] - ideal)
+    return defined_for(jnp.all(y >= 0), _divide(_pair_loss(pred, _pair_weights(y, weight) * swap), gain @ ideal))
 
 
 def ndcg(k: int | None = None) -> Metric:
@@ -77,7 +77,7 @@ def ndcg(k: int | None = None) -> Metric:
 
     def ndcg(pred: jax.Array, y: jax.Array, mask: jax.Array, weight: jax.Array | None = None) -> jax.Array:
         gain, is_real = 2.0**y - 1, _row_weights(mask, weight) > 0
-        best = _dcg(y, gain, is_real, k)
-        return jnp.where(best > 0, _dcg(pred, gain, is_real, k) / best, 1.0)
+        best = gain @ _discounts(y, is_real, k)
+        return jnp.where(best > 0, gain @ _discounts(pred, is_real, k) / best, 1.0)
 
     return metric(ndcg, scope="group", maximize=True, raw=True, name="ndcg" if k is None else f"ndcg@{k}")

@@ -26,13 +26,12 @@ def slow_listwise(pred, y):
     return -(y / max(y.sum(), 1)) @ special.log_softmax(pred)
 
 
-def slow_lambdarank(pred, y):
+def slow_ndcg_weighted(pred, y):
     total = 0.0
     for i, j in ordered_pairs(y):
-        swapped = pred.copy()
-        swapped[[i, j]] = pred[[j, i]]
-        change = ndcg_score([2**y - 1], [swapped]) - ndcg_score([2**y - 1], [pred])
-        total -= abs(change) * special.log_expit(pred[i] - pred[j])
+        swapped = y.copy()
+        swapped[[i, j]] = y[[j, i]]
+        total -= (1 - ndcg_score([2**y - 1], [swapped])) * special.log_expit(pred[i] - pred[j])
     return total
 
 
@@ -45,7 +44,7 @@ def query(seed, n):
 
 @pytest.mark.parametrize(
     ("loss", "slow"),
-    [(losses.pairwise, slow_pairwise), (losses.listwise, slow_listwise), (losses.lambdarank, slow_lambdarank)],
+    [(losses.pairwise, slow_pairwise), (losses.listwise, slow_listwise), (losses.ndcg_weighted, slow_ndcg_weighted)],
 )
 def test_losses_match_loops_and_ignore_padding(loss, slow, x64):
     compiled = jax.jit(lambda *args: [fn(*args) for fn in (loss, jax.grad(loss), jax.jacfwd(loss), jax.hessian(loss))])

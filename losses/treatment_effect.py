@@ -1,0 +1,43 @@
+"""Whom does a treatment help? The varying-coefficient model y = level(x) + effect(x) * (treated - propensity(x)).
+
+Sicker patients are treated more often. Centring the treatment on its probability keeps errors in the level out of
+the effect. The baseline subtracts one model per arm. The patients are simulated, so the true effect is known.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+import jaxboost as jb
+
+
+@jb.objective(outputs=("level", "effect"))
+def varying_coefficient(pred, y, surprise):
+    return (y - pred[0] - pred[1] * surprise) ** 2
+
+
+def patients(n, rng):
+    X = rng.normal(size=(n, 6))
+    severity, effect = X[:, 0] + np.sin(2 * X[:, 1]) + X[:, 2] * X[:, 3] / 2, 1 + np.tanh(2 * X[:, 4])
+    treated = rng.random(n) < expit(severity)
+    return X, -2 * severity + effect * treated + rng.normal(size=n), treated, effect
+
+
+def main(small=False):
+    rng, n = np.random.default_rng(0), 2_000 if small else 20_000
+    settings = {"n_estimators": 60, "max_depth": 3} if small else {}
+    (X, y, treated, _), (X_new, _, _, effect) = patients(n, rng), patients(n, rng)
+
+    propensity = jb.cv(jb.losses.logistic, X, treated, folds=3, **settings).oof
+    data = jb.Dataset(X, y, extras={"surprise": treated - propensity})
+    model = jb.train(varying_coefficient, data, hessian="full", **settings)
+    with_it, without = (
+        jb.train(jb.losses.squared, X[arm], y[arm], **settings).predict(X_new) for arm in (treated, ~treated)
+    )
+
+    ours, baseline = (np.sqrt(np.mean((e - effect) ** 2)) for e in (model.predict(X_new)[:, 1], with_it - without))
+    print(f"Held-out RMSE of the effect: {ours:.3f}, against {baseline:.3f} with one model for each arm")
+    return ours, baseline
+
+
+if __name__ == "__main__":
+    main()
