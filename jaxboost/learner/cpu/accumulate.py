@@ -141,7 +141,7 @@ def sparse_kernel(width: int) -> Any:
     def accumulate_sparse(s: State, w: Scratch, node: int, panel: int, first_shard: int, end_shard: int) -> None:
         """The same for a sparse table, where a panel is a range of features."""
         features, n_features = s.panel_features + s.panel_offsets[panel], s.panel_columns[panel]
-        low, high = s.bin_offsets[features[0]], s.bin_offsets[features[n_features - 1] + 1]
+        low, high = s.bin_offsets[features[n_features - 1]], s.bin_offsets[features[0] + 1]
         cells, entries, total = w.cells, s.entries, w.cells + (high - low) * width
         for shard in range(first_shard, end_shard):
             first, segment = shard * s.shard_rows, shard * s.capacity + node

@@ -3,6 +3,7 @@
 # mypy: allow-untyped-defs
 
 import functools
+import itertools
 from typing import Any
 
 from numba import types
@@ -21,48 +22,56 @@ def _block_at(builder, pointer, offset):
     return builder.bitcast(builder.gep(pointer, [offset]), INTEGERS.as_pointer())
 
 
-def _transpose(builder, vectors):
-    """From n vectors that hold 8 cells of n lanes, to a vector per lane."""
+def _sum_narrow_cells(builder, vectors, carries):
+    """From 8 cells of 2 or 4 lanes, laid end to end, to a vector of running sums per lane, and the next carries."""
     for _ in range(len(vectors).bit_length() - 1):
-        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        pairs = list(zip(vectors[::2], vectors[1::2]))
         vectors = [shuffle(builder, a, b, range(odd, 2 * BLOCK, 2)) for odd in (0, 1) for a, b in pairs]
-    return vectors
-
-
-def _running_sums(builder, vector):
     # Index 8 is a zero. The first two steps stay within 128-bit halves, where shuffles are cheap.
     for indices in ((8, 0, 1, 2, 8, 4, 5, 6), (8, 8, 0, 1, 8, 8, 4, 5), (8, 8, 8, 8, 3, 3, 3, 3)):
-        vector = builder.add(vector, shuffle(builder, vector, INTEGERS(None), indices))
-    return vector
+        vectors = [builder.add(vector, shuffle(builder, vector, INTEGERS(None), indices)) for vector in vectors]
+    totals = [shuffle(builder, vector, vector, [BLOCK - 1] * BLOCK) for vector in vectors]
+    return list(map(builder.add, vectors, carries)), list(map(builder.add, totals, carries))
+
+
+def _sum_wide_cells(builder, vectors, carries):
+    """The same for 8 lanes of each cell: add the cells up, then transpose the 8 x 8 block."""
+    vectors = list(itertools.accumulate(vectors, builder.add, initial=carries[0]))[1:]
+    carry = vectors[-1]
+    for low, step in (
+        ((0, 8, 1, 9, 4, 12, 5, 13), 2),
+        ((0, 1, 8, 9, 4, 5, 12, 13), 2),
+        ((0, 1, 2, 3, 8, 9, 10, 11), 4),
+    ):
+        pairs = list(zip(vectors[::2], vectors[1::2]))
+        vectors = [shuffle(builder, a, b, [i + shift for i in low]) for shift in (0, step) for a, b in pairs]
+    return [vectors[i] for i in (0, 2, 1, 3, 4, 6, 5, 7)], [carry]
 
 
 @intrinsic(prefer_literal=True)
 def _cumulate(typing_context, planes, cells, n_cells, n_lanes, keep, width):
-    """Add the running sums of ``cells`` to ``planes & keep``."""
+    """Add the running sums of ``cells`` to ``planes & keep``. The cells up to the next block must be 0."""
     lanes = width.literal_value
-    group = min(lanes, BLOCK)
+    group, running_sums = (BLOCK, _sum_wide_cells) if lanes >= BLOCK else (lanes, _sum_narrow_cells)
 
     def generate(context, builder, signature, args):
         planes, cells, n_cells, n_lanes, keep = args[:5]
         plane = builder.and_(builder.add(n_cells, _index(BLOCK - 1)), _index(-BLOCK))
-        carries = [cgutils.alloca_once(builder, INTEGERS) for _ in range(group)]
         with cgutils.for_range_slice(builder, _index(0), n_lanes, _index(group)) as (first_lane, _):
-            for carry in carries:
-                builder.store(INTEGERS(None), carry)
+            carries = [cgutils.alloca_once_value(builder, INTEGERS(None)) for _ in range(group)]
             with cgutils.for_range_slice(builder, _index(0), plane, _index(BLOCK)) as (first_bin, _):
                 source = builder.gep(cells, [builder.add(builder.mul(first_bin, _index(lanes)), first_lane)])
                 blocks = [_block_at(builder, source, _index(i * max(lanes, BLOCK))) for i in range(group)]
-                remaining = emit_repeat(builder, builder.trunc(builder.sub(n_cells, first_bin), cgutils.int32_t))
-                is_real = builder.icmp_signed("<", INTEGERS(list(range(BLOCK))), remaining)
-                for i, vector in enumerate(_transpose(builder, [builder.load(block, align=4) for block in blocks])):
+                vectors = [builder.load(block, align=4) for block in blocks]
+                sums, carried = running_sums(builder, vectors, list(map(builder.load, carries)))
+                for value, carry in zip(carried, carries):
+                    builder.store(value, carry)
+                for i, vector in enumerate(sums):
                     lane = builder.add(first_lane, _index(i))
                     with builder.if_then(builder.icmp_signed("<", lane, n_lanes), likely=True):
-                        sums = _running_sums(builder, builder.select(is_real, vector, INTEGERS(None)))
-                        carry = builder.load(carries[i])
-                        builder.store(builder.add(carry, shuffle(builder, sums, sums, [BLOCK - 1] * BLOCK)), carries[i])
                         target = _block_at(builder, planes, builder.add(builder.mul(lane, plane), first_bin))
                         kept = builder.and_(builder.load(target), emit_repeat(builder, keep))
-                        builder.store(builder.add(kept, builder.add(sums, carry)), target)
+                        builder.store(builder.add(kept, vector), target)
 
     return types.none(planes, cells, types.int64, types.int64, types.int32, width), generate
 

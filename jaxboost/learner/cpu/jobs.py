@@ -8,13 +8,23 @@ import ctypes
 import sys
 from collections.abc import Callable
 
-from jaxboost.learner.cpu.native import I64, atomic_add, atomic_read, atomic_swap, atomic_write, call, call_c, helper
+from jaxboost.learner.cpu.native import (
+    I64,
+    atomic_add,
+    atomic_read,
+    atomic_swap,
+    atomic_write,
+    call,
+    call_c,
+    helper,
+    pause,
+)
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.threads import spread
 
 # Positions in State.signals, a cache line apart.
 ARRIVED, UNCLAIMED, COMPLETED, DISMISSED, N_SIGNALS = range(0, 40, 8)
-SPINS_BEFORE_YIELD = 4096
+SPINS_BEFORE_YIELD = 512
 MIN_SHARED_CYCLES = 8000  # a smaller job takes longer to share than to do
 
 _yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
@@ -32,6 +42,7 @@ def run_team(work: Callable[[State, Scratch], None], s: State, scratch: list[Scr
 
 @helper
 def _wait(s: State, spins: int) -> int:
+    pause()
     if spins >= SPINS_BEFORE_YIELD:
         call_c(s.sched_yield)
     return spins + 1

@@ -12,7 +12,7 @@ from jaxboost.learner.cpu.histogram import build_kernel
 from jaxboost.learner.cpu.jobs import run_team
 from jaxboost.learner.cpu.native import address_of
 from jaxboost.learner.cpu.panels import lay_out
-from jaxboost.learner.cpu.quantise import headroom, quantise_kernel
+from jaxboost.learner.cpu.quantise import dither_table, headroom, quantise_kernel
 from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
@@ -20,6 +20,7 @@ from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
 MAX_ROWS = 2**30  # every row adds at least 1 to an int32
 POOL_BYTES = 64 * 2**20  # for histograms, unless MIN_SLOTS of them need more, up to MAX_POOL_BYTES
 MAX_POOL_BYTES = 2**30
+BATCH_BYTES = 2**21  # histograms that are worked on together stay in the cache
 MIN_SLOTS, MAX_SLOTS = 16, 512
 FIRST_CAPACITY = 1023  # nodes; a tree that needs more is grown again with more room
 NOISE_ROWS = 2**13
@@ -56,7 +57,7 @@ class CpuLearner:
         self._routers: weakref.WeakKeyDictionary[Bins, tuple[State, list[Scratch]]] = weakref.WeakKeyDictionary()
         self._state = s = rows.table_state(bins, n_threads)
         s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=total is not None)
-        s.headroom = headroom(n_rows)
+        s.update(headroom=headroom(n_rows), dither=dither_table(spec.n_outputs))
         _set_spec(s, spec, n_rows)
         n_cells = lay_out(s, bins)
         _link_kernels(s)
@@ -157,7 +158,10 @@ def _link_kernels(s: State) -> None:
 def _allocate(s: State) -> None:
     size = 4 * max(s.histogram_size, 1)
     slots = min(max(POOL_BYTES // size, min(MIN_SLOTS, MAX_POOL_BYTES // size), 2), MAX_SLOTS, s.max_leaves + 1)
-    s.update(n_slots=slots, max_batch=1 if s.best_first else slots // 2)
+    s.update(
+        n_slots=slots,
+        max_batch=1 if s.best_first else min(slots // 2, slots if s.is_distributed else -(-BATCH_BYTES // size)),
+    )
     s.allocate(histograms=slots * s.histogram_size, slot_owner=slots, slot_features=slots * s.n_features)
     s.allocate(panel_locks=slots * s.n_panels, pieces_done=slots * s.n_panels, tree_features=s.n_features)
     s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, leaf=s.n_rows)

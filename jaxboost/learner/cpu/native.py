@@ -284,13 +284,13 @@ def prefetch(typing_context, pointer):
 
 
 @intrinsic
-def assume_no_overlap(typing_context):
-    """Promise that the pointer arguments of the calling function do not overlap, which lets its loops be vectorised."""
+def pause(typing_context):
+    """Tell an x86 core that this thread only waits, so that its twin thread gets the core's resources."""
 
     def generate(context, builder, signature, args):
-        for argument in context.call_conv.get_arguments(builder.function):
-            if isinstance(argument.type, ir.PointerType):
-                argument.add_attribute("noalias")
+        if builder.module.triple.startswith("x86_64"):
+            kind = ir.FunctionType(ir.VoidType(), [])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
 
     return types.none(), generate
 

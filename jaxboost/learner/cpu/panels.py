@@ -159,7 +159,8 @@ def lay_out(s: State, bins: Bins) -> int:
     else:
         panels, n_cells = _lay_out_dense(s, np.ascontiguousarray(bins.codes), n_bins.tolist())
     s.update(n_panels=len(panels), panel_offsets=np.cumsum([0] + list(map(len, panels))))
-    s.panel_features = [feature for panel in panels for feature in panel]
+    # From the last cell to the first: a feature is cleared before the one below it reads past its own end.
+    s.panel_features = np.concatenate([[], *(np.take(panel, np.argsort(-s.first_cell[panel])) for panel in panels)])
     # In feature order, not panel order: processes pack their own rows differently, and must still sum alike.
     plane = -(-(n_bins - 1) // BLOCK) * BLOCK
     ends = np.cumsum(np.concatenate([[0], plane * s.usable * s.n_lanes]))

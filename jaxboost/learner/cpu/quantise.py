@@ -1,19 +1,33 @@
 """Derivatives as integers, whose sums are exact and so do not depend on threads or processes."""
 
+# mypy: allow-untyped-defs
+
 import functools
 import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-from jaxboost.learner.cpu.native import F32, I32, assume_no_overlap, callee, helper
+from jaxboost.learner.cpu.native import callee, helper
 from jaxboost.learner.cpu.rows import select_rows
 from jaxboost.learner.cpu.sampling import mix
 from jaxboost.learner.cpu.state import Scratch, State
+from jaxboost.learner.cpu.vectors import BLOCK, emit_repeat
 
 # A gradient of fewer units is rounded at random, without bias, so that a small signal beside outliers survives.
 # Larger ones are rounded to the nearest, which keeps equal rows equal.
 DITHER_BELOW = 16.0
+DITHER_PERIOD = 4096
+
+
+def dither_table(n_outputs: int) -> np.ndarray:
+    """Evenly spaced offsets in (-0.5, 0.5), shuffled and repeated. Each run of rows reads them from a random start."""
+    period = (np.random.default_rng(0).permutation(DITHER_PERIOD) + 0.5) / DITHER_PERIOD - 0.5
+    return np.resize(period, DITHER_PERIOD + max(DITHER_PERIOD, n_outputs))
 
 
 def headroom(n_rows: int) -> float:
@@ -38,33 +52,60 @@ def choose_units(s: State) -> None:
         s.worth[k] = g_unit[k] * g_unit[k] / s.unit[k] / gain_unit
 
 
-@helper
-def _round_rows(
-    cells: I32, grad: F32, hess: F32, per_unit: F32, n: int, seed: int, k: int, n_hessians: int, lanes: int, width: int
-) -> None:
-    assume_no_overlap()
-    for row in range(n):
-        cell = cells + row * width
-        for j in range(n_hessians):
-            h = np.rint(np.float32(hess[row * n_hessians + j]) * np.float32(per_unit[j]))
-            # At least 1 on the diagonal, so that a bin's sum is positive exactly if it has rows.
-            cell[j] = max(h, np.float32(1.0)) if j < k else h
-        for j in range(k):
-            g = np.float32(grad[row * k + j]) * np.float32(per_unit[n_hessians + j])
-            dither = np.float32(np.int32((mix(seed, row * k + j) >> 16) * 2 - 65535)) * np.float32(2.0**-17)
-            cell[n_hessians + j] = np.rint(g + (dither if abs(g) < np.float32(DITHER_BELOW) else np.float32(0.0)))
-        if lanes > k + n_hessians:
-            cell[lanes - 1] = 1
+@intrinsic(prefer_literal=True)
+def _round(typing_context, target, source, per_unit, count, least, dither, dither_below):
+    """For a constant ``count`` of lanes: scale, add ``dither`` to what is small, round, and keep at least ``least``."""
+
+    def generate(context, builder, signature, args):
+        def emit(start, size):
+            def kind(item):  # a single lane stays a scalar, so that LLVM vectorises the loop over rows
+                return item if size == 1 else ir.VectorType(item, size)
+
+            def at(pointer):
+                return builder.bitcast(builder.gep(pointer, [start]), kind(pointer.type.pointee).as_pointer())
+
+            def apply(name, value):
+                name = f"llvm.{name}.f32" if size == 1 else f"llvm.{name}.v{size}f32"
+                function = cgutils.get_or_insert_function(
+                    builder.module, ir.FunctionType(value.type, [value.type]), name
+                )
+                return builder.call(function, [value])
+
+            source, per_unit, dither = (builder.load(at(args[i]), align=4) for i in (1, 2, 5))
+            least, below = (args[i] if size == 1 else emit_repeat(builder, args[i], size) for i in (4, 6))
+            value = builder.fmul(source, per_unit)
+            is_small = builder.fcmp_ordered("<", apply("fabs", value), below)
+            value = apply("rint", builder.select(is_small, builder.fadd(value, dither), value))
+            value = builder.select(builder.fcmp_ordered(">", value, least), value, least)
+            builder.store(builder.fptosi(value, kind(cgutils.int32_t)), at(args[0]), align=4)
+
+        n_blocks, rest = divmod(count.literal_value, BLOCK)
+        with cgutils.for_range(builder, cgutils.intp_t(n_blocks)) as loop:
+            emit(builder.mul(loop.index, cgutils.intp_t(BLOCK)), BLOCK)
+        if rest:
+            emit(cgutils.intp_t(n_blocks * BLOCK), rest)
+
+    return types.none(target, source, per_unit, count, types.float32, dither, types.float32), generate
 
 
 @functools.cache
-def quantise_kernel(n_outputs: int, n_hessians: int, n_lanes: int, width: int) -> Any:
+def quantise_kernel(k: int, n_hessians: int, n_lanes: int, width: int) -> Any:
+    n_couplings, run = n_hessians - k, max(DITHER_PERIOD // k, 1)
+
     def quantise(s: State, w: Scratch, shard: int) -> None:
         """Fill the cells of a shard's rows, and give its sampled rows to the root."""
-        first = shard * s.shard_rows
-        grad, hess, cells = s.grad + first * n_outputs, s.hess + first * n_hessians, s.values + first * width
-        size, seed = min(s.shard_rows, s.n_rows - first), mix(s.seed, -1 - shard)
-        _round_rows(cells, grad, hess, s.per_unit, size, seed, n_outputs, n_hessians, n_lanes, width)
+        first, grad, hess, cells, per_unit = shard * s.shard_rows, s.grad, s.hess, s.values, s.per_unit
+        end = min(first + s.shard_rows, s.n_rows)
+        for start in range(first, end, run):
+            offsets = s.dither + mix(s.seed, -1 - start) % DITHER_PERIOD
+            for row in range(start, min(start + run, end)):
+                cell, h, dither = cells + row * width, hess + row * n_hessians, offsets + (row - start) * k
+                # At least 1 on the diagonal, so that a bin's sum is positive exactly if it has rows.
+                _round(cell, h, per_unit, k, 1.0, h, 0.0)
+                _round(cell + k, h + k, per_unit + k, n_couplings, -(2.0**31), h, 0.0)
+                _round(cell + n_hessians, grad + row * k, per_unit + n_hessians, k, -(2.0**31), dither, DITHER_BELOW)
+                if n_lanes > k + n_hessians:
+                    cell[n_lanes - 1] = 1
         select_rows(s, shard, s.is_sampled, 1)
 
-    return callee(quantise, n_outputs, n_hessians, n_lanes, width)
+    return callee(quantise, k, n_hessians, n_lanes, width)

@@ -97,6 +97,9 @@ def search_panel(s: State, w: Scratch, built: int, panel: int) -> None:
                 planes[j] -= own[j]
             if not s.may_split[node] or (is_restricted and not s.slot_features[s.slot[node] * s.n_features + feature]):
                 continue
+            zero = s.zero_bin[feature]
+            if zero > 0 and planes[zero - 1] - (planes[zero - 2] if zero > 1 else 0) == s.sums[node * s.n_lanes]:
+                continue  # all rows are 0, as in most features of a small node of a sparse table
             bonus = split_noise(s, node, feature) if s.split_noise else 0.0
             if s.is_categorical[feature]:
                 call(s.search_categories, s, w, node, feature, planes, bonus)

@@ -98,6 +98,7 @@ class State(Struct):
     gain_unit: float
     worth: F32  # per output: the gain_units in one of its own
     per_curvature: float  # the inverse of the largest unit on the Hessian's diagonal
+    dither: F32
     values: I32  # a cell per row
     tree_features: U8  # the features sampled for this tree
 

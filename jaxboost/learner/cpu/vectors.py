@@ -44,9 +44,9 @@ def shuffle(builder, first, second, indices):
     return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(indices))(list(indices)))
 
 
-def emit_repeat(builder, number):
-    first = builder.insert_element(ir.VectorType(number.type, BLOCK)(None), number, cgutils.int32_t(0))
-    return shuffle(builder, first, first, [0] * BLOCK)
+def emit_repeat(builder, number, size=BLOCK):
+    first = builder.insert_element(ir.VectorType(number.type, size)(None), number, cgutils.int32_t(0))
+    return shuffle(builder, first, first, [0] * size)
 
 
 def _vector_among(*kinds):

@@ -41,8 +41,8 @@ def unsplit(plan: Plan, features: Features) -> Nodes:
 
 @jax.jit
 def level_noise(grad: Array, hess_size: Array, n_rows: Array) -> jax.Array:
-    """These rows' part of each output's mean g**2 / mean h."""
-    return float_totals(grad.astype(jnp.float64) ** 2, n_rows) / jnp.maximum(hess_size, 1e-300)
+    """These rows' part of the sum over outputs of mean g**2 / mean h."""
+    return (float_totals(grad.astype(jnp.float64) ** 2, n_rows) / jnp.maximum(hess_size, 1e-300)).sum()
 
 
 def _on_each_device(plan: Plan, fn: Callable[..., jax.Array], shared: Any, own: Any) -> jax.Array:
@@ -72,7 +72,7 @@ def descend(plan: Plan, width: int, first_cell: Array, first: Array, rows: Rows,
 
 @partial(jax.jit, static_argnums=0)
 def search(plan: Plan, features: Features, rules: Rules, first: Array, histograms: Array, nodes: Nodes) -> Nodes:
-    """Fill in the splits of a level, and the limits of the next. Surplus histograms are empty, so they split nothing."""
+    """Fill in the splits of a level, and the limits of the next. Surplus histograms are empty, and split nothing."""
     summed, width = plan.placement.keep_whole(histograms.sum(0)), histograms.shape[1]
     batch = min(1 << max((plan.words_at_once // summed[0].size).bit_length() - 1, 0), width)
     limits = jax.tree.map(lambda field: jax.lax.dynamic_slice_in_dim(field, first, width), nodes.limits)

@@ -16,6 +16,7 @@ class Offer(NamedTuple):
     """One feature's best split of a node."""
 
     gain: jax.Array  # -inf if it has none
+    cost: jax.Array  # taken from the gain when features are compared
     left: jax.Array  # (words,): the sums of the left side
     threshold: jax.Array
     missing: jax.Array

@@ -51,6 +51,7 @@ def _search_numbers(node: Node, cells: jax.Array, n_values: jax.Array, direction
     middle, edge = jnp.where(last == n_values, last, (first + last) // 2), jnp.where(missing_left, last, first)
     return Offer(
         gain=gains[missing_left, best],
+        cost=jnp.float64(0),
         left=running[best] + missing_left * missing,
         threshold=jnp.where(node.rules.center_thresholds, middle, edge).astype(jnp.int32),
         missing=jnp.where(has_missing, missing_left, UNSEEN).astype(jnp.int32),
@@ -93,7 +94,7 @@ def best_split(
     node = Node(plan, rules, histogram[: plan.bands[0].width].sum(0), limits.bounds)
     directions = jnp.zeros(d, jnp.int8) if features.monotone is None else features.monotone
     offers = _offers(node, features, histogram, directions, number)
-    merit = jnp.where(_allowed(features, rules, limits, number), offers.gain[position], -jnp.inf)
+    merit = jnp.where(_allowed(features, rules, limits, number), (offers.gain - offers.cost)[position], -jnp.inf)
     if rules.split_noise is not None:
         merit += rules.split_noise * rules.noise_gain * draws.normal(draws.stream(rules.seed, draws.NOISE, number), d)
     feature = merit.argmax().astype(jnp.int32)
