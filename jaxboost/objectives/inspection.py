@@ -77,7 +77,7 @@ def training_curvature(loss: Any, pred: Any, y: Any, **extras: Any) -> np.ndarra
         bound, raw = _bound(loss, pred, y, extras)
         scores, sample = HostScores(bound, 1), Sample(bound)
         scores.reset(raw)
-        terrain = survey(sample, raw[sample.rows], Terrain.assumed(np.ones(bound.k)), scores.context, slack=1.5)
+        terrain = survey(sample, raw[sample.rows], Terrain.assumed(np.ones(bound.k)), scores.context, blind=True)
         scores.derive("probe" if bound.coupled else "diagonal", "rough", terrain.dials)
     dials = Dials(*terrain.dials)
     curvature = scores.hess / (dials.scale * dials.unit**2)
@@ -139,7 +139,7 @@ def _report(described: Objective, targets: Targets, loss_kwargs: Mapping[str, An
     base = float(start.base[0]) if described.n_outputs is None else start.base
     notes = [f"It starts at the raw score {np.array2string(np.asarray(base), precision=6, threshold=12)}."]
     if not start.undefined:
-        notes += _shape_notes(start.sample.surroundings(scores.raw(start.sample.rows), terrain, scores.context), terrain)
+        notes += _shape_notes(start.sample.surroundings(scores.raw(start.sample.rows), terrain.reach, scores.context), terrain)
     return LossReport(described.name, notes=notes, base_score=base)
 
 

@@ -21,7 +21,7 @@ class Leaves:
 
     scores: Scores
     leaf: Array  # (n,) each row's node
-    count: Array  # (m,)
+    weight: Array  # (m,)
     grad: Array
     hess: Array  # the diagonal
     cross: Array | None  # (m, K(K-1)/2): the rest of a full Hessian
@@ -53,13 +53,13 @@ class Leaves:
             bent = bent + (self._off_diagonal() * values[:, None, :]).sum(2)
         return -((self.grad + bent / 2) * values).sum()
 
-    def searched(self, cap: np.ndarray, nudge: np.ndarray, tolerance: float, n_directions: int) -> tuple[Array, Array]:
+    def searched(self, cap: np.ndarray, nudge: np.ndarray, tolerance: float, n_directions: int, by_value: bool) -> tuple[Array, Array]:
         """Line-search the true loss. Returns the values, and each leaf's multiple of the Newton step.
 
         Independent rows give each leaf its own search. Coupled rows give the tree one, along up to ``n_directions``
-        conjugate directions. A finite ``cap`` on g changes the loss that is searched, so only its slope is used.
+        conjugate directions. Without ``by_value`` only slopes steer it, as when g has a finite ``cap``.
         """
-        xp, by_value = self.xp, not np.isfinite(cap).any()
+        xp = self.xp
 
         def measure(values: Array) -> tuple[Array, Array]:
             sums = self.scores.probe(Move(self.leaf, values), cap)

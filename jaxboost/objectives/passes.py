@@ -11,6 +11,7 @@ from jaxboost.objectives.loss import Context, Loss
 
 # "diagonal" costs K derivatives of the gradient, and "probe" estimates it from one.
 Hessian = Literal["diagonal", "probe", "full"]
+TIE = 1e-6  # in reaches: a row this close to a kink sits in it
 _LARGEST = 1e30  # leaves room to add up float32 values
 
 
@@ -126,24 +127,27 @@ def derivatives(
     return terms, _finite(g * (dials.scale * dials.unit)).astype(jnp.float32), _finite(curvature).astype(jnp.float32)
 
 
-def surroundings(loss: Loss, scores: jax.Array, stacked: jax.Array, data: Any, context: Context) -> jax.Array:
-    """(4, m, K): g and h at the scores, and g after each output in turn moves up, and down, by its unit."""
-    dials = Dials(*stacked)
+def surroundings(loss: Loss, scores: jax.Array, reach: jax.Array, data: Any, context: Context) -> jax.Array:
+    """(4, m, K): g and h at the scores, and g after each output in turn moves up, and down, by its reach."""
     # Coupled rows move against each other, since a common shift may leave the loss unchanged.
     signs = _random_signs((len(scores),)) if loss.coupled else jnp.ones(len(scores))
 
     def one_output(j: jax.Array) -> jax.Array:
-        direction = signs[:, None] * jnp.where(jnp.arange(loss.k) == j, dials.unit, 0.0)
-        nudge = _nudged(loss, scores, dials.nudge)
+        chosen = jnp.arange(loss.k) == j
+        direction, nudge = signs[:, None] * chosen * reach, _nudged(loss, scores, TIE * reach) * chosen
 
-        def g_and_h(at: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return jax.jvp(lambda s: loss.gradient(s, data, context)[1][:, j], (at,), (direction,))
+        def slope(at: jax.Array) -> jax.Array:
+            terms, g = loss.gradient(at, data, context)
+            return jnp.where(jnp.isfinite(terms), g[:, j], jnp.nan)
 
-        g, change = jax.vmap(g_and_h)(scores + jnp.stack([nudge, -nudge, nudge + direction, nudge - direction]))
+        points = scores + jnp.stack([nudge, -nudge, nudge + direction, nudge - direction])
+        g, change = jax.vmap(lambda at: jax.jvp(slope, (at,), (direction,)))(points)
         here = jnp.where(jnp.sign(g[0]) * jnp.sign(g[1]) > 0, g[0], 0.0)
         up, down = jnp.where(signs > 0, g[2], g[3]), jnp.where(signs > 0, g[3], g[2])
-        return jnp.stack([here, change[0] * signs / dials.unit[j], up, down])
+        return jnp.stack([here, change[0] * signs / reach[j], up, down])
 
+    if loss.k == 1:
+        return one_output(jnp.array(0))[..., None]
     return jnp.moveaxis(jax.lax.map(one_output, jnp.arange(loss.k)), 0, -1)
 
 

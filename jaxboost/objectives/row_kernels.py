@@ -23,31 +23,35 @@ def shift(scores: np.ndarray, leaf: np.ndarray, values: np.ndarray, out: np.ndar
 
 
 @subkernel(_nrt=False, fastmath=_REORDER)
-def _copy(source: np.ndarray, out: np.ndarray, sizes: np.ndarray, at: int) -> None:
+def _copy(source: np.ndarray, out: np.ndarray, sizes: np.ndarray) -> float:
+    """Copy, add each column's absolute values to ``sizes``, and return the sum of squares."""
+    size = squares = 0.0
     if out.shape[1] == 1:
-        size = 0.0
         for i in range(len(out)):
-            out.flat[i] = source.flat[i]
-            size += abs(source.flat[i])
-        sizes[at] += size
-        return
+            value = out.flat[i] = source.flat[i]
+            size += abs(value)
+            squares += np.float64(value) * value
+        sizes[0] += size
+        return squares
     for i in range(len(out)):
         for k in range(out.shape[1]):
-            out[i, k] = source[i, k]
-            sizes[np.uint64(at + k)] += abs(source[i, k])
+            value = out[i, k] = source[i, k]
+            sizes[k] += abs(value)
+            squares += np.float64(value) * value
+    return squares
 
 
 @kernel(_nrt=False, fastmath=_REORDER)
 def collect(
     terms: np.ndarray, g: np.ndarray, h: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Copy a block's derivatives to ``grad`` and ``hess``; add its loss, its |g| and its |h| to ``sums``."""
+    """Copy a block's derivatives to ``grad`` and ``hess``; add its loss, |g|, |h| and g^2 to ``sums``."""
     total = 0.0
     for i in range(min(len(terms), len(grad))):
         total += terms[i]
     sums[0] += total
-    _copy(g, grad, sums, np.int64(1))
-    _copy(h, hess, sums, 1 + grad.shape[1])
+    sums[-1] += _copy(g, grad, sums[1:])
+    _copy(h, hess, sums[1 + grad.shape[1] :])
 
 
 @kernel(_nrt=False)

@@ -55,7 +55,7 @@ class Scores(Protocol):
         """The weighted loss of each of this process's rows, on the host."""
 
     def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> Array:
-        """Fill `grad` and `hess`; return the total loss, then the sums of |grad| and |hess| by column."""
+        """Fill `grad` and `hess`; return the total loss, the sums of |grad| and |hess| by column, and that of grad**2."""
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
         """Each leaf's sums of grad, |grad| and hess, side by side."""
@@ -126,7 +126,7 @@ class HostScores:
             results = self._pass(passes.derivatives, (kind, treatment), block, move, dials)
             row_kernels.collect(*map(np.asarray, results), self.grad[rows], self.hess[rows], sums)
 
-        return self._sum(add, (1 + k + width,))
+        return self._sum(add, (2 + k + width,))
 
     def leaf_sums(self, leaf: np.ndarray, n_nodes: int) -> np.ndarray:
         def add(block: int, rows: slice, sums: np.ndarray) -> None:

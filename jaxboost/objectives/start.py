@@ -52,7 +52,7 @@ class Start:
         if self.undefined:
             return Terrain.assumed(np.ones(self.loss.k))
         terrain = self._refine(self._checked_terrain())
-        return survey(self.sample, self._at_sample(), terrain, self.scores.context, slack=1.5)
+        return survey(self.sample, self._at_sample(), terrain, self.scores.context, blind=True)
 
     @cached_property
     def kind(self) -> Hessian:
@@ -82,8 +82,8 @@ class Start:
 
     def _checked_terrain(self) -> Terrain:
         diagnosis.require_trainable(self.scores, self.sample)
-        guess = Terrain.assumed(np.full(self.loss.k, self._hints()[1]))
-        return survey(self.sample, self._at_sample(), guess, self.scores.context)
+        guess = Terrain.assumed(np.full(self.loss.k, self._hints()[1] / 64))
+        return survey(self.sample, self._at_sample(), guess, self.scores.context, blind=True)
 
     def _hints(self) -> tuple[np.ndarray, float]:
         """Values worth trying if pred is in the units of y, and the spread of y: results must follow y's units."""
@@ -143,6 +143,11 @@ class Start:
         finite = np.isfinite(terms)
         n_bad = (~finite).sum(1)
         totals = np.where(n_bad == n_bad.min(), np.where(finite, terms, 0.0).sum(1), np.inf)
+        for side in (totals[1 : 1 + 2 * len(_POWERS) : 2], totals[2 : 2 + 2 * len(_POWERS) : 2]):
+            # Far out, rounding can make any loss look low, so follow the grid only while it keeps falling.
+            far = np.abs(steps[1 : 1 + 2 * len(_POWERS) : 2]) >= max(1.0, abs(steps[1]) / _POWERS[0])
+            ended = far[1:] & (np.diff(side) >= -1e-9 * np.abs(side[:-1])) & np.isfinite(side[:-1])
+            side[1:][np.logical_or.accumulate(ended)] = np.inf
         # The shortest step that is almost the best: a class that the sample lacks must not pull the start far away.
         gain = min(totals[0] - totals.min(), np.abs(np.diff(np.sort(terms[totals.argmin()])[[0, -1]]))[0] or np.inf)
         margin = 1e-3 * gain if np.isfinite(gain) else 0.0
@@ -157,10 +162,10 @@ class Start:
         k, scores = self.loss.k, self.scores
         step = SafeStep(scores, self.kind, Penalties(), self.sample, {"terrain": terrain.as_dict()}, False, settling=True)
         step.refresh()
-        leaf, count = scores.root(), np.array([scores.n_rows])
+        leaf, weight = scores.root(), np.array([scores.divisor])
         for iteration in range(40):
             step.begin_round(iteration)
-            move = np.asarray(step.advance(leaf, count, None, np.arange(k), 1.0))[0]
+            move = np.asarray(step.advance(leaf, weight, None, np.arange(k), 1.0))[0]
             self.base = self.base + move
             precision = 1e-6 if k == 1 else 1e-2 if step.terrain.rough and iteration > 3 else 1e-4
             if (np.abs(move) <= precision * step.terrain.reach).all():

@@ -3,7 +3,7 @@
 docs/method.md derives them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.terrain import Sample, Terrain, first_order, survey
 from jaxboost.objectives.trace_errors import LossError
 
+KN = dict(lam=1,pow=1,max=100,own=4,mcw=5,smcw=0,rl=.3,eps=0)
 _SURVEY_EVERY = 8  # rounds, while the Newton step is trusted
 _OWN_RIDGE = 4.0  # a leaf's ridge is at most this many times what its own curvature would give
 _XGBOOST_LEAST_GAIN = 1e-6
@@ -22,7 +23,7 @@ _XGBOOST_LEAST_GAIN = 1e-6
 
 @dataclass(frozen=True)
 class Penalties:
-    reg_lambda: float = 0.0
+    reg_lambda: float | None = 0.0
     reg_alpha: float = 0.0
     gamma: float = 0.0
     min_child_weight: float | None = None
@@ -33,9 +34,9 @@ class NewtonStep:
 
     def __init__(self, scores: Scores, kind: Hessian, penalties: Penalties) -> None:
         self.scores, self.kind, self.penalties = scores, kind, penalties
-        self.n_rows = scores.n_rows
+        self.n_rows, self._ridge = scores.n_rows, 1.0 if penalties.reg_lambda is None else penalties.reg_lambda
         self.total = np.nan  # the loss at the current scores
-        self._sizes = np.empty(0)
+        self._sizes, self._squares = np.empty(0), 0.0
         self._dials = np.ones((len(Dials._fields), scores.loss.k))
 
     def state(self) -> dict[str, Any]:
@@ -74,6 +75,7 @@ class NewtonStep:
             grad, hess = grad.take(outputs, axis=1), hess.take(columns, axis=1)
             grad_size, hess_size = grad_size[outputs], hess_size[columns]
         mean_hess = hess_size[: len(outputs)] / self.n_rows
+        if KN['eps'] and self.kind!='full': hess=np.maximum(hess,(KN['eps']*mean_hess).astype('f')); hess_size=hess.sum(0,dtype=float)
         ridge, least_hess, least_gain = self._limits(mean_hess)
         return Derivatives(
             grad=grad,
@@ -85,14 +87,14 @@ class NewtonStep:
             gamma=max(penalties.gamma / self.gain_unit, least_gain),
             min_child_weight=least_hess,
             row_hess=float(mean_hess.sum()),
-            noise_gain=float(((grad_size / self.n_rows) ** 2 / np.maximum(mean_hess, 1e-30)).sum()),
+            noise_gain=len(outputs) * self._squares / max(float(self._sizes[k : 2 * k].sum()), 1e-30),
             seed=seed,
             in_sample=in_sample,
         )
 
-    def advance(self, leaf: Array, count: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+    def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
         """Give a tree its (m, K) values and add them to the scores."""
-        leaves = self._leaves(leaf, count, outputs)[0]
+        leaves = self._leaves(leaf, weight, outputs)[0]
         values = rate * self._bounded(leaves.newton(), bounds, outputs)
         self._keep(self.scores.derive(self.kind, "exact", self._dials, Move(leaf, values)))
         if not np.isfinite(self.total):
@@ -106,15 +108,15 @@ class NewtonStep:
     def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
         """The learner's lambda, least child weight and least gain."""
         least = self.penalties.min_child_weight
-        return np.full(len(mean_hess), self.penalties.reg_lambda), 1.0 if least is None else least, _XGBOOST_LEAST_GAIN
+        return np.full(len(mean_hess), self._ridge), 1.0 if least is None else least, _XGBOOST_LEAST_GAIN
 
     def _keep(self, sums: Array) -> None:
         sums = np.asarray(sums)
-        self.total, self._sizes = float(sums[0]), sums[1:]
+        self.total, self._sizes, self._squares = float(sums[0]), sums[1:-1], float(sums[-1])
 
-    def _leaves(self, leaf: Array, count: Array, outputs: np.ndarray) -> tuple[Leaves, Array]:
+    def _leaves(self, leaf: Array, weight: Array, outputs: np.ndarray) -> tuple[Leaves, Array]:
         """The leaves' problem in the loss's own units, and each leaf's sum of |g|."""
-        k, dials, sums = self.scores.loss.k, Dials(*self._dials), self.scores.leaf_sums(leaf, len(count))
+        k, dials, sums = self.scores.loss.k, Dials(*self._dials), self.scores.leaf_sums(leaf, len(weight))
         moves = np.zeros(k, bool)
         moves[outputs] = True
         per_grad, cross = 1 / (dials.scale * dials.unit), None
@@ -122,8 +124,8 @@ class NewtonStep:
             first, second = np.triu_indices(k, 1)
             cross = sums[:, 3 * k :] * (per_grad[first] / dials.unit[second])
         grad, hess = sums[:, :k] * (per_grad * moves), sums[:, 2 * k : 3 * k] * (per_grad / dials.unit)
-        ridge, alpha = self.penalties.reg_lambda, self.penalties.reg_alpha
-        leaves = Leaves(self.scores, leaf, count, grad, hess, cross, ridge, alpha, np.full(k, np.inf), moves)
+        ridge, alpha = self._ridge, self.penalties.reg_alpha
+        leaves = Leaves(self.scores, leaf, weight, grad, hess, cross, ridge, alpha, np.full(k, np.inf), moves)
         return leaves, sums[:, k : 2 * k] * per_grad
 
     def _bounded(self, values: Array, bounds: Array | None, outputs: np.ndarray, stretch: Array = 1.0) -> Array:
@@ -151,9 +153,12 @@ class SafeStep(NewtonStep):
         self.terrain = self._upcoming = Terrain(**state["terrain"])  # of the derivatives held, and of the next ones
         self._misled: bool = state.get("misled", False)  # the last search ended far from the Newton step
         self._untried: bool = state.get("untried", True)  # no step yet: the start value may sit in a kink
+        self._stalled: bool = state.get("stalled", False)  # the last search gained nothing
+        self._jumpy: bool = state.get("jumpy", False)  # the loss's value does not follow its gradient
 
     def state(self) -> dict[str, Any]:
-        return {"terrain": self.terrain.as_dict(), "misled": self._misled, "untried": self._untried}
+        flags = {"misled": self._misled, "untried": self._untried, "stalled": self._stalled, "jumpy": self._jumpy}
+        return {"terrain": self.terrain.as_dict(), **flags}
 
     def refresh(self) -> None:
         self._keep(self._derive(None))
@@ -163,18 +168,28 @@ class SafeStep(NewtonStep):
         due = (self._searching and not self.scores.loss.coupled) or iteration % _SURVEY_EVERY == 1
         if due and not self._untried and np.isfinite(self.total):
             self._upcoming = survey(self._sample, self.scores.raw(self._sample.rows), self.terrain, self.scores.context)
+            if self._stalled and np.isfinite(self.terrain.cap).any():  # the capped loss has nothing more to give
+                self._upcoming = replace(self._upcoming, cap=self.terrain.cap + np.inf)
 
-    def advance(self, leaf: Array, count: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
-        leaves, grad_size = self._leaves(leaf, count, outputs)
+    def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+        leaves, grad_size = self._leaves(leaf, weight, outputs)
         terrain, xp, k = self.terrain, leaves.xp, self.scores.loss.k
         # With the mean curvature alone, a leaf of rare counts beside large ones would hardly move.
         own = grad_size / terrain.radius if terrain.rough else xp.maximum(leaves.hess, grad_size / terrain.radius)
-        own = own * (_OWN_RIDGE * count[0] / self.n_rows) / xp.maximum(count, 1)[:, None]
+        own = own * (KN['own'] * weight[0] / self.n_rows) / xp.maximum(weight, 1e-300)[:, None]
         mean = self._sizes[k : 2 * k] * (terrain.loss_unit / terrain.reach**2 / self.n_rows)
-        leaves.ridge, leaves.radius = self.penalties.reg_lambda * xp.minimum(mean, own), terrain.radius
+        leaves.ridge, leaves.radius = self._ridge_rows * xp.minimum(mean, own), terrain.radius
         searching, self._untried = self._searching, False
         values = None if searching else self._newton(leaves, bounds, outputs, rate)
         return self._search(leaves, bounds, outputs, rate) if values is None else values
+
+    @property
+    def _ridge_rows(self) -> float:
+        """By default, lambda is the number of rows that hold one row's worth of evidence: many, if events are rare."""
+        if self.penalties.reg_lambda is not None:
+            return self.penalties.reg_lambda
+        grad_size = self._sizes[: self.scores.loss.k]
+        return min(KN['lam'] * (self.n_rows * self._squares / max(float(grad_size @ grad_size), 1e-300))**KN['pow'], KN['max']) * (KN['rl'] if self.terrain.rough else 1)
 
     @property
     def _searching(self) -> bool:
@@ -182,8 +197,8 @@ class SafeStep(NewtonStep):
 
     def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
         least = self.penalties.min_child_weight
-        least = (5.0 if self.terrain.rough else 0.0) if least is None else least
-        return self.penalties.reg_lambda * mean_hess, least * float(mean_hess.sum()), 0.0
+        least = (KN['mcw'] if self.terrain.rough else KN['smcw']) * self._ridge_rows / KN['lam'] / (KN['rl'] if self.terrain.rough else 1) if least is None else least
+        return self._ridge_rows * mean_hess, least * float(mean_hess.sum()), 0.0
 
     def _newton(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array | None:
         xp, full = leaves.xp, leaves.newton()
@@ -199,15 +214,26 @@ class SafeStep(NewtonStep):
     def _search(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
         xp, coupled, dials = leaves.xp, self.scores.loss.coupled, Dials(*self._dials)
         tolerance = 0.2 if rate <= 0.5 else max(0.2 * (1 - rate), 1e-3)  # a shrunken step needs no precise length
-        values, multiple = leaves.searched(dials.cap, dials.nudge, tolerance, 3 if coupled and self._misled else 1)
+        n_directions, before = 3 if coupled and self._misled else 1, self.total
+        by_value = not (self._jumpy or np.isfinite(dials.cap).any())
+        values, multiple = leaves.searched(dials.cap, dials.nudge, tolerance, n_directions, by_value)
         gains = xp.abs(leaves.grad * values).sum(1)
         stretch = xp.maximum(xp.nan_to_num((gains * multiple).sum() / gains.sum()), 1e-30)
         values = rate * self._bounded(values, bounds, outputs, stretch)
         values = self._descend(leaves, values, separately=not coupled and bounds is None)
+        self._stalled = not self.total < before
+        if self._stalled and coupled and not self._jumpy:
+            self._jumpy = self._jumps(leaves)
         off = (gains > 0) & ((multiple < 0.4) | (multiple > 2.5))
-        rows = leaves.count * (gains > 0)
+        rows = leaves.weight * (gains > 0)
         self._misled = bool(((gains * off).sum() > gains.sum() / 2) | ((rows * off).sum() > rows.sum() / 3))
         return values
+
+    def _jumps(self, leaves: Leaves) -> bool:
+        """Whether a tiny step raises the loss by far more than any slope explains, as LambdaRank's weights do."""
+        tiny = 1e-5 * leaves.newton()
+        rise = float(self.scores.value(Move(leaves.leaf, tiny))) - self.total
+        return rise > 1e3 * float(leaves.predicted_decrease(tiny)) + 1e-9 * abs(self.total)
 
     def _descend(self, leaves: Leaves, values: Array, separately: bool) -> Array:
         """Take as much of a step as does not raise the loss. Shrinking can undo descent on a non-convex loss."""
@@ -233,12 +259,12 @@ class SafeStep(NewtonStep):
         """Take a step if it lowers the loss by ``wanted``. The pass that tells also gives the next derivatives."""
         sums, before = np.asarray(self._derive(Move(leaves.leaf, values))), self.total
         rounding = 1e-15 * abs(before)
-        if not np.isfinite(sums[0]) or sums[0] > before - float(wanted) + rounding:
+        if not np.isfinite(sums[0]) or (sums[0] > before - float(wanted) + rounding and not self._jumpy):
             return False
         self.scores.commit()
         self._keep(sums)
         self._settle()
-        self.total = min(self.total, before)
+        self.total = self.total if self._jumpy else min(self.total, before)
         return True
 
     def _derive(self, move: Move | None) -> Array:

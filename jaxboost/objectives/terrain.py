@@ -1,6 +1,6 @@
 """What the loss looks like around the current scores, measured on a sample of rows in the problem's own units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +8,10 @@ import numpy as np
 
 from jaxboost.objectives import passes
 from jaxboost.objectives.loss import Context, Loss
-from jaxboost.objectives.passes import Dials
+from jaxboost.objectives.passes import TIE, Dials
 
 BLEND = 0.3  # the share of the mean curvature in a row's curvature, where h alone misleads
 KNEE = 4.0  # in reaches: beyond it a leaf's penalty grows linearly, so that a distant leaf can travel
-TIE = 1e-6  # in reaches: a row this close to a kink sits in it
 _CEILING = 30.0  # in mean curvatures: a spike of h at a rounded kink must not pin its leaf
 _ROUGH_BEND, _ROUGH_CONCAVE = 2.5, 0.05
 
@@ -57,15 +56,15 @@ class Sample:
         self.weight = np.ones(len(self.rows)) if loss.weight is None else loss.weight[self.rows]
 
     def _padded(self, scores: np.ndarray) -> np.ndarray:
-        return scores.take(np.arange(self._size), axis=0, mode="clip")
+        return scores if len(scores) == self._size else scores.take(np.arange(self._size), axis=0, mode="clip")
 
     def scan(self, moves: np.ndarray, scores: np.ndarray, context: Context) -> np.ndarray:
         """(C, rows): the terms at the sample's ``scores`` plus each of the (C, K) moves."""
         terms = self.loss.run(passes.scan, (), moves, self._padded(scores), self._data, context)
         return np.asarray(terms)[:, : len(self.rows)]
 
-    def surroundings(self, scores: np.ndarray, terrain: Terrain, context: Context) -> np.ndarray:
-        result = self.loss.run(passes.surroundings, (), self._padded(scores), terrain.dials, self._data, context)
+    def surroundings(self, scores: np.ndarray, reach: np.ndarray, context: Context) -> np.ndarray:
+        result = self.loss.run(passes.surroundings, (), self._padded(scores), reach, self._data, context)
         return np.asarray(result)[:, : len(self.rows)]
 
     def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
@@ -80,41 +79,58 @@ class Sample:
         return bool(cross.max() > 0.3 and np.linalg.eigvalsh(blocks.mean(0))[0] > 1e-6)
 
 
-def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Context, slack: float = 3.0) -> Terrain:
-    """Measure the terrain at the sample's ``scores``, looking again until the reach is right within ``slack``."""
-    weight = sample.weight[:, None]
+def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Context, blind: bool = False) -> Terrain:
+    """Measure the terrain at the sample's ``scores``, looking again until the reach is about right.
+
+    ``blind`` says that the reach is a mere guess, which may be wrong by many orders of magnitude.
+    """
+    reach, last_reach, last_ratio = terrain.reach, terrain.reach, np.full(sample.loss.k, np.nan)
+    settled = np.zeros(sample.loss.k, bool)
     for attempt in range(60):
-        looked = sample.surroundings(scores, terrain, context)
-        g, h = np.nan_to_num(looked[:2], nan=0.0, posinf=0.0, neginf=0.0)
-        sides = np.where(np.isfinite(looked[2:]), looked[2:], -g)  # the edge of the domain is a wall
-        reach, moving = terrain.reach, g != 0
-        concave = ((h * reach < -1e-6 * np.abs(g)) & moving).sum(0) / np.maximum(moving.sum(0), 1)
-        cap = _cap(g, weight, concave > 0.5) if not sample.loss.coupled else terrain.cap
-        if np.isfinite(cap).any():
-            g, sides = np.clip(g, -cap * weight, cap * weight), np.clip(sides, -cap * weight, cap * weight)
-        size = np.abs(g).sum(0)
-        change = (np.abs(sides - g) * (moving | (h != 0) | (sides[0] * sides[1] >= 0))).sum((0, 1)) / 2
-        ratio = np.where(size > 0, np.clip(size / 2 / change, 2.0**-16, 16 if attempt < 2 else 4096), 1.0)
-        # How much h changes over the reach, as a multiple of h.
-        bend = (np.abs(sides[0] - g - h * reach) + np.abs(g - sides[1] - h * reach)).sum(0) / (np.abs(h).sum(0) * reach)
-        bend = np.where(size > 0, np.nan_to_num(bend, nan=np.inf), 1.0)
-        rough = bool((bend > _ROUGH_BEND).any() or (concave > _ROUGH_CONCAVE).any())
-        radius = KNEE * reach if rough else 2 * reach / np.maximum(bend, 1e-30)
-        new_reach = np.clip(reach * (ratio if attempt == 0 and not rough else np.sqrt(ratio)), 1e-100, 1e100)
-        slope = np.where(size > 0, size / weight.sum(), terrain.slope)
-        loss_unit = max(float((slope * new_reach).mean() * weight.mean()), 1e-200)
-        terrain = Terrain(new_reach, radius, slope, cap, rough, loss_unit)
-        if np.abs(np.log(ratio)).max() <= np.log(slack) + attempt / 16:
+        found, ratio = _look(sample, scores, reach, terrain, context)
+        # Without a slope there is nothing to measure, unless the nudge is so long that every row seems tied.
+        ratio = np.where(np.isnan(ratio), 2.0**-16 if blind and attempt < 8 else 1.0, ratio)
+        saturated = ~settled & (reach > last_reach) & (ratio > 1) & np.isfinite(ratio) & (ratio > 0.95 * last_ratio)
+        settled |= saturated
+        ratio = np.where(settled, 1.0, ratio)
+        if not saturated.any() and np.abs(np.log(ratio)).max() <= np.log(1.5 if blind else 3) + attempt / 16:
             break
-    return terrain
+        step = np.clip(ratio, 2.0**-16, 4096) ** (0.5 if found.rough else 1.0)
+        reach, last_reach, last_ratio = np.where(saturated, last_reach, reach * step).clip(1e-100, 1e100), reach, ratio
+    # Residuals shrink from round to round, so follow them down at once.
+    return replace(found, reach=np.maximum(found.reach * np.sqrt(np.clip(ratio, 0.1, 1)), 1e-100))
 
 
-def _cap(g: np.ndarray, weight: np.ndarray, mostly_concave: np.ndarray) -> np.ndarray:
+def _look(
+    sample: Sample, scores: np.ndarray, reach: np.ndarray, before: Terrain, context: Context
+) -> tuple[Terrain, np.ndarray]:
+    """The terrain as it seems over ``reach``, and the factor by which that is too short (NaN if g is 0)."""
+    weight, looked = sample.weight[:, None], sample.surroundings(scores, reach, context)
+    g, h = np.where(np.isfinite(looked[:2]), looked[:2], 0.0)
+    sides = np.where(np.isfinite(looked[2:]), looked[2:], -g)  # the edge of the domain is a wall
+    moving = g != 0
+    concave = ((h * reach < -1e-6 * np.abs(g)) & moving).sum(0) / np.maximum(moving.sum(0), 1)
+    cap = np.full(len(reach), np.inf)
+    if (concave > 0.5).all() and not sample.loss.coupled:
+        cap = _cap(g / weight)
+        g, sides = np.clip(g, -cap * weight, cap * weight), np.clip(sides, -cap * weight, cap * weight)
+    size, above, below = np.abs(g).sum(0), sides[0] - g, g - sides[1]
+    untied = moving | (sides[0] * sides[1] >= 0)
+    change = ((np.abs(above) + np.abs(below)) * untied).sum(0) / 2
+    # How much h changes over the reach, as a multiple of h.
+    bend = (np.abs(above - h * reach) + np.abs(below - h * reach)).sum(0) / (np.abs(h).sum(0) * reach)
+    bend = np.where(size > 0, bend, 1.0)
+    rough = not (bend <= _ROUGH_BEND).all() or bool((concave > _ROUGH_CONCAVE).any())
+    rough = rough if size.any() else before.rough
+    radius = KNEE * reach if rough else 2 * reach / np.maximum(bend, 1e-30)
+    slope = np.where(size > 0, size / weight.sum(), before.slope)
+    loss_unit = max(float((slope * reach).mean() * weight.mean()), 1e-200)
+    return Terrain(reach, radius, slope, cap, rough, loss_unit), np.where(size > 0, size / 2 / change, np.nan)
+
+
+def _cap(g: np.ndarray) -> np.ndarray:
     """In the tails of a redescending loss, the few rows near their minimum would drown the others."""
-    cap = np.full(g.shape[1], np.inf)
-    for j in np.flatnonzero(mostly_concave):
-        cap[j] = np.median(np.abs(g / weight)[g[:, j] != 0, j])
-    return cap
+    return np.array([np.median(np.abs(column[column != 0])) for column in g.T])
 
 
 def first_order(terrain: Terrain) -> np.ndarray:

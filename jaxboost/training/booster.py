@@ -114,7 +114,7 @@ class Booster:
         for position, (outputs, learner) in enumerate(self._learners):
             seed, gain_unit = self._seed(iteration, position), step.gain_unit
             tree, leaf = learner.grow(step.derivatives(outputs, seed, self._in_sample(seed)))
-            values = step.advance(leaf, tree.count, tree.bounds, outputs, rate)
+            values = step.advance(leaf, tree.weight, tree.bounds, outputs, rate)
             trees.append(Grown(tree, values, outputs, gain_unit))
             if valid is not None and self.valid is not None:
                 valid_total = valid.value(Move(learner.route(tree, self.valid.bins), values))
@@ -164,7 +164,7 @@ class Booster:
             step.total = origin.state.get("total", step.total)
         if not step.has_slope:
             diagnosis.require_slope(scores, start.sample)
-        elif not step.has_curvature:
+        elif settings.step == "newton" and not step.has_curvature:
             message = 'h is 0 on every row, so step="newton" will learn little or nothing. Use the default step="auto".'
             warnings.warn(message, stacklevel=2)
         return step

@@ -11,7 +11,6 @@ _PLAIN = {
     "learning_rate": 0.1,
     "max_depth": 6,
     "min_samples_leaf": 1,
-    "reg_lambda": 1.0,
     "subsample": 1.0,
     "colsample_bytree": 1.0,
     "colsample_bynode": 1.0,
