@@ -13,6 +13,9 @@ from jaxboost.model.forks import call_with_jax
 from jaxboost.objectives.arguments import wanted
 from jaxboost.objectives.links import link_name, link_named
 from jaxboost.objectives.scoring import apply_link
+from jaxboost.threads import spread, thread_count
+
+PART_SIZE = 16_000  # scores
 
 
 class Code:
@@ -54,17 +57,32 @@ class HeldLink(Code):
         alone = link_name(self.value) and len(inspect.signature(self.value).parameters) == 1
         return np.errstate(over="ignore")(self.value) if alone else None
 
-    def apply(self, raw: np.ndarray, extras: dict[str, np.ndarray], constants: dict[str, Any]) -> np.ndarray:
+    def apply(
+        self, raw: np.ndarray, extras: dict[str, np.ndarray], constants: dict[str, Any], n_jobs: int | None
+    ) -> np.ndarray:
         link = self.value
         if link is None:
             return raw
-        if self.direct:
-            return self.direct(raw)
+        if direct := self.direct:
+            return direct(raw) if raw.size <= 2 * PART_SIZE else _in_parts(direct, raw, n_jobs)
         if isinstance(link, MissingLink):
             link()
         if link_name(link):
             return apply_link(link, raw, extras, constants)
         return call_with_jax(apply_link, link, raw, extras, constants)
+
+
+def _in_parts(link: Callable[[np.ndarray], np.ndarray], raw: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """``link(raw)`` in threads, on parts that are small enough for NumPy's temporaries to stay in the cache."""
+    example, size = link(raw[:1]), max(1, PART_SIZE // raw[0].size)
+    result = np.empty((len(raw), *example.shape[1:]), example.dtype)
+
+    def fill(part: int) -> None:
+        rows = slice(part * size, (part + 1) * size)
+        result[rows] = link(raw[rows])
+
+    spread(fill, -(-len(raw) // size), thread_count(n_jobs))
+    return result
 
 
 def require_read(extras: Collection[str], link: Code, objective: Code) -> None:

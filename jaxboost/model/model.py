@@ -27,6 +27,11 @@ def on_accelerator(X: Any) -> bool:
     return type(X) is not np.ndarray and isinstance(X, jax.Array) and next(iter(X.devices())).platform != "cpu"
 
 
+def _to_host(leaf: Any) -> Any:
+    """A JAX array of numbers becomes NumPy's, which a file can hold and a forked process can read."""
+    return np.asarray(leaf) if isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype) else leaf
+
+
 class Model:
     """A sum of trees, as `train` and `load` return it. It does not change, and threads may share it.
 
@@ -60,8 +65,7 @@ class Model:
     ) -> None:
         self.forest, self.schema, self.base, self.scalar = forest, schema, np.array(base, np.float64), scalar
         self.outputs = None if outputs is None else tuple(outputs)
-        # JAX arrays become NumPy's, so that a forked process can read them.
-        loss_kwargs = {k: np.asarray(v) if isinstance(v, jax.Array) else v for k, v in (loss_kwargs or {}).items()}
+        loss_kwargs = {name: jax.tree.map(_to_host, value) for name, value in (loss_kwargs or {}).items()}
         self._loss_kwargs, self._params, self.state, self.n_jobs = Code(loss_kwargs), Code(params), state or {}, n_jobs
         self.history, self.best_iteration, self.best_score = history or {}, best_iteration, best_score
         if link is None and objective is not None:
@@ -316,7 +320,7 @@ class Model:
 
     def _finish(self, scores: np.ndarray, raw: bool, extras: dict[str, np.ndarray], n_rounds: int) -> np.ndarray:
         scores = scores.ravel() if self.scalar else scores
-        return scores if raw else self._link.apply(scores, extras, self._constants(n_rounds))
+        return scores if raw else self._link.apply(scores, extras, self._constants(n_rounds), self.n_jobs)
 
     def _constants(self, n_rounds: int) -> dict[str, Any]:
         """What a link may take by name, beside extras."""

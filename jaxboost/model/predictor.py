@@ -16,6 +16,7 @@ from jaxboost.threads import spread, thread_count
 
 TASK_WORK = 50_000  # rows times trees: less than this does not pay for waking a thread
 PLAN_ROWS = 4096  # planning a sweep takes about as long as walking this many rows
+LINES_PER_TREE = 12  # walking a tree takes about as long as ranking this many features
 NO_SCORES, NO_LEAVES = np.zeros((0, 1)), np.zeros((0, 1), np.int32)
 
 
@@ -34,7 +35,7 @@ class Predictor:
         self.forest = forest
         self.walk = lay_out(forest, n_features)
         self._walk = tuple(self.walk)  # a plain tuple reaches a kernel sooner
-        self._rows_seen = 0
+        self._work_done = 0
 
     def add(self, X: Any, scores: np.ndarray, first: int, last: int, n_jobs: int | None) -> None:
         """Add the values of the trees ``first:last``, in order, to ``scores``, which is (n, K) and C-ordered."""
@@ -44,9 +45,7 @@ class Predictor:
             return walk_row(X, scores[0], nodes, words, value, roots[first:last])
         rows = rows_of(X)
         if n_rows >= BLOCK // 4 and isinstance(X, np.ndarray) and (plan := self._plan_for(n_rows, n_trees)):
-            over_rows(
-                lambda *span: sweep(rows, *span, self._walk, plan, first, last, scores), n_rows, n_trees, n_jobs, BLOCK
-            )
+            over_rows(lambda *span: sweep(rows, *span, plan, first, last, scores), n_rows, n_trees, n_jobs, BLOCK)
         elif n_rows * n_trees <= TASK_WORK:
             walk(rows, 0, n_rows, self._walk, first, last, scores, NO_LEAVES)
         else:
@@ -70,12 +69,12 @@ class Predictor:
 
     def _plan_for(self, n_rows: int, n_trees: int) -> tuple | None:
         """The plan of a sweep, if that is the faster way. A sweep of a few trees must still rank every feature."""
-        if 4 * n_trees <= self.forest.n_trees:
+        if LINES_PER_TREE * n_trees <= len(self.walk.features):
             return None
-        self._rows_seen += n_rows
-        return self._plan if self._rows_seen >= PLAN_ROWS else None
+        self._work_done += n_rows * n_trees
+        return self._plan if self._work_done >= PLAN_ROWS * self.forest.n_trees else None
 
     @functools.cached_property
     def _plan(self) -> tuple | None:
         plan, speed_up = plan_sweep(self.forest, self.walk)
-        return tuple(plan) if speed_up > 1 else None
+        return tuple(map(tuple, plan)) if speed_up > 1 else None

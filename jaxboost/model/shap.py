@@ -13,13 +13,12 @@ leaves, weighted by v, comes up. An edge credits its feature with that sum, time
 from typing import Any
 
 import numpy as np
-from numba import uint64
 from numpy import ndarray
 
 from jaxboost.compiling import kernel
 from jaxboost.model.forest import Forest, offsets_of
 from jaxboost.model.predictor import over_rows
-from jaxboost.model.walk import Walk, load, piece, rows_of, side, unload, zeros
+from jaxboost.model.walk import Walk, load, piece, rows_of, side, unload
 
 BLOCK = 128
 STACK_SIZE = 2**22  # values; past it, a block has fewer rows
@@ -51,10 +50,18 @@ class Explainer:
         (n_rows, n_outputs), rows = start.shape, rows_of(X)
         values = np.zeros((n_rows, X.shape[1] + 1, n_outputs))
         values[:, -1] = start + self.expected
-        per_row = (self.n_levels * self.most_points + len(self.walk[0])) * n_outputs
+        n_lines, tables = len(self.walk[0]), (self.walk, self.edges, self.trees)
+        per_row = (self.n_levels * self.most_points + n_lines) * (1 + n_outputs)
         block = max(1, min(BLOCK, n_rows, STACK_SIZE // per_row))
-        tables = (self.walk, self.edges, self.trees, self.n_levels, self.most_points)
-        over_rows(lambda *span: _explain(rows, *span, block, *tables, values), n_rows, self.n_nodes, n_jobs, block)
+
+        def task(first: int, last: int) -> None:
+            lines, credit = np.zeros((n_lines + 1) * block), np.zeros((n_lines, n_outputs, block))
+            # For each level and point, the stack has the product and then the sum for each output.
+            stack = np.ones((self.n_levels, self.most_points, 1 + n_outputs, block))
+            follows, path = np.ones((self.n_levels, block)), np.zeros(self.n_levels + 1, np.int64)
+            _explain(rows, first, last, tables, (lines, credit, stack, follows, path), values)
+
+        over_rows(task, n_rows, self.n_nodes, n_jobs, block)
         return values
 
 
@@ -72,160 +79,78 @@ def _earlier_edges(forest: Forest, children: ndarray) -> ndarray:
 
 
 @piece
-def _follow(
-    node: Any,
-    words: ndarray,
-    missing_left: bool,
-    right: bool,
-    buffer: ndarray,
-    line: int,
-    follows: ndarray,
-    before: int,
-    now: int,
-    count: int,
-) -> None:
+def _follow(edge: tuple, split: Any, words: ndarray, right: bool, takes_missing: bool, line: ndarray) -> None:
     """Note the rows that take this edge, and took the earlier ones on its feature."""
-    for i in range(count):
-        way = side(node, words, buffer[line + i])
-        goes_right = (way == 1) | ((way == 2) & (not missing_left))
-        follows[now + i] = follows[before + i] if goes_right == right else 0.0
+    before, now, _, _ = edge
+    for i in range(len(now)):
+        way = side(split, words, line[i])
+        now[i] = before[i] if (way == right) | ((way == 2) & takes_missing) else 0.0
 
 
 @piece(fastmath={"contract"})
-def _go_down(
-    follows: ndarray,
-    before: int,
-    now: int,
-    t: float,
-    z_before: float,
-    z: float,
-    stack: ndarray,
-    parent: int,
-    child: int,
-    count: int,
-) -> None:
+def _go_down(edge: tuple, t: float, above: ndarray, below: ndarray) -> None:
     """Replace the feature's factor f(t) in the product."""
+    before, now, z_before, z = edge
     f_before = z_before + (1 - z_before) * t
     stays, leaves, left_before = (z + (1 - z) * t) / f_before, z * (1 - t) / f_before, z / z_before
-    for i in range(count):
-        otherwise = leaves if follows[before + i] > 0 else left_before
-        stack[child + i] = stack[parent + i] * (stays if follows[now + i] > 0 else otherwise)
+    for i in range(len(now)):
+        otherwise = leaves if before[i] > 0 else left_before
+        below[i] = above[i] * (stays if now[i] > 0 else otherwise)
 
 
 @piece(fastmath={"contract"})
-def _go_up(
-    follows: ndarray,
-    before: int,
-    now: int,
-    t: float,
-    weight: float,
-    z_before: float,
-    z: float,
-    stack: ndarray,
-    child: int,
-    scale: float,
-    parent: int,
-    keep: float,
-    credit: ndarray,
-    line: int,
-    count: int,
-) -> None:
-    """Credit the feature with the child's sum, which is ``scale * stack[child:]``, and add that to the parent's."""
+def _go_up(edge: tuple, t: float, weight: float, scale: float, keep: float, sums: tuple) -> None:
+    """Credit the feature with the child's sum, ``scale * below``, and add that to ``keep`` times the parent's."""
+    (before, now, z_before, z), (below, above, credit) = edge, sums
     g_before = (1 - z_before) / (z_before + (1 - z_before) * t)
     stays, leaves = weight * ((1 - z) / (z + (1 - z) * t) - g_before), weight * (-1 / (1 - t) - g_before)
-    for i in range(count):
-        below = scale * stack[child + i]
-        credit[line + i] += below * (leaves * follows[before + i] + (stays - leaves) * follows[now + i])
-        stack[parent + i] = below + keep * stack[parent + i]
+    for i in range(len(now)):
+        total = scale * below[i]
+        credit[i] += total * (leaves * before[i] + (stays - leaves) * now[i])
+        above[i] = total + keep * above[i]
 
 
-@kernel
-def _explain(
-    rows: tuple,
-    start: int,
-    stop: int,
-    block: int,
-    forest: tuple,
-    edges: tuple,
-    trees: tuple,
-    n_levels: int,
-    most_points: int,
-    values: ndarray,
-) -> None:
-    features, line_of, nodes, words, _, value = forest
-    children, missing_left, earlier_level, passing = edges
-    roots, n_points, first_point, points, weights = trees
-    n_outputs = value.shape[1]
-    # For each level and point, the stack has the product and then the sum for each output.
-    point_size = (1 + n_outputs) * block
-    level_size = most_points * point_size
-    buffer, credit = zeros((len(features) + 1) * block), zeros(len(features) * n_outputs * block)
-    stack, follows, path = zeros(n_levels * level_size), zeros(n_levels * block), np.empty(n_levels, np.int64)
-    for i in range(block):
-        follows[i] = 1.0
-        for q in range(most_points):
-            stack[q * point_size + i] = 1.0
+@piece
+def _explain_tree(root: int, points: ndarray, weights: ndarray, forest: tuple, edges: tuple, work: tuple) -> None:
+    """Add one tree's shares for a block of rows to ``credit``. Each edge is passed twice: down, then up."""
+    (_, _, nodes, words, _, value), (children, missing_left, earlier_level, passing) = forest, edges
+    lines, credit, stack, follows, path = work
+    path[0], path[1] = root, children[root, 0]
+    level, rising = int(path[1] != root), False
+    while level:
+        parent, node = path[level - 1], path[level]
+        split, right, is_leaf = nodes[parent], node == children[parent, 1], children[node, 0] == node
+        edge = follows[earlier_level[node]], follows[level], passing[path[earlier_level[node]]], passing[node]
+        if not rising:
+            own_words = words if split.n_codes else words[:0]  # without words, the loop compares vectors
+            _follow(edge, split, own_words, right, missing_left[parent] != right, lines[split.line * len(edge[0]) :])
+            for q, t in enumerate(points):
+                _go_down(edge, t, stack[level - 1, q, 0], stack[level, q, 0])
+            if not is_leaf:
+                level += 1
+                path[level] = children[node, 0]
+                continue
+        for q, t in enumerate(points):
+            for k in range(value.shape[1]):
+                sums = stack[level, q, 0 if is_leaf else 1 + k], stack[level - 1, q, 1 + k], credit[split.line, k]
+                _go_up(edge, t, weights[q], value[node, k] if is_leaf else 1.0, 1.0 * right, sums)
+        rising, path[level] = right, children[parent, 1]
+        level -= right
+
+
+@kernel(_nrt=False)
+def _explain(rows: tuple, start: int, stop: int, tables: tuple, work: tuple, values: ndarray) -> None:
+    forest, edges, (roots, n_points, first_point, points, weights) = tables
+    features, line_of, lines, credit = forest[0], forest[1], work[0], work[1]
+    block = credit.shape[2]
     for row in range(start, stop, block):
         count = min(block, stop - row)
-        load(rows, row, count, features, line_of, buffer, block)
-        for tree in range(len(roots)):
-            level, path[0], rising = 1, roots[tree], False
-            path[min(1, n_levels - 1)] = children[roots[tree], 0]
-            while level > 0 and children[roots[tree], 0] != roots[tree]:
-                parent, node = path[level - 1], path[level]
-                split, right, is_leaf = nodes[parent], node == children[parent, 1], children[node, 0] == node
-                before, now, n = uint64(earlier_level[node] * block), uint64(level * block), uint64(count)
-                z_before, z = passing[path[earlier_level[node]]], passing[node]
-                if not rising:
-                    line = uint64(split.line * block)
-                    _follow(
-                        split,
-                        words[: split.n_codes and len(words)],
-                        missing_left[parent],
-                        right,
-                        buffer,
-                        line,
-                        follows,
-                        before,
-                        now,
-                        n,
-                    )
-                    for q in range(n_points[tree]):
-                        own, t = level * level_size + q * point_size, points[first_point[tree] + q]
-                        _go_down(follows, before, now, t, z_before, z, stack, uint64(own - level_size), uint64(own), n)
-                    if not is_leaf:
-                        level += 1
-                        path[level] = children[node, 0]
-                        continue
-                for q in range(n_points[tree]):
-                    t, weight = points[first_point[tree] + q], weights[first_point[tree] + q]
-                    for k in range(n_outputs):
-                        product = level * level_size + q * point_size
-                        own = product + (1 + k) * block
-                        child, scale = (product, value[node, k]) if is_leaf else (own, 1.0)
-                        line = uint64((split.line * n_outputs + k) * block)
-                        _go_up(
-                            follows,
-                            before,
-                            now,
-                            t,
-                            weight,
-                            z_before,
-                            z,
-                            stack,
-                            uint64(child),
-                            scale,
-                            uint64(own - level_size),
-                            1.0 * right,
-                            credit,
-                            line,
-                            n,
-                        )
-                rising, path[level] = right, children[parent, 1]
-                level -= right
-        for j in range(len(features)):
-            for k in range(n_outputs):
+        load(rows, row, count, features, line_of, lines, block)
+        for tree, root in enumerate(roots):
+            first, last = first_point[tree], first_point[tree] + n_points[tree]
+            _explain_tree(root, points[first:last], weights[first:last], forest, edges, work)
+        for j, feature in enumerate(features):
+            for k in range(values.shape[2]):
                 for i in range(count):
-                    values[row + i, features[j], k] = credit[(j * n_outputs + k) * block + i]
-                    credit[(j * n_outputs + k) * block + i] = 0.0
-        unload(rows, row, count, line_of, buffer, block)
+                    values[row + i, feature, k], credit[j, k, i] = credit[j, k, i], 0.0
+        unload(rows, row, count, line_of, lines, block)

@@ -1,87 +1,87 @@
-"""Rewrite the busiest splits of each tree as tests on columns of bytes, for `sweep`.
+"""Lay a forest out for `sweep`: the busiest splits of each tree as a list of tests, and the rest as steps.
 
-Each row carries a label, 0 at the root. At a split, the rows of one child get a new label and the others keep theirs,
-so the label after the last test names the node at which a row leaves the swept part: its exit.
-
-A numeric feature's column holds 127 minus the rank of the value among up to 254 of its thresholds (a ladder). It
-comes twice, with missing values at the bottom and at the top. A categorical feature has a column for every 7 slots,
-with one bit for each, which is clear for the row's own; slot 0 is for missing values, and slot c + 1 for code c.
+Each row carries a label, 0 at the root. At a test, the rows of one child move to a new label and the others keep
+theirs, so the label after the last test names the node at which a row leaves the swept part: its exit. The rows that
+move are those that go right at a numeric split, and left at a categorical one.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxboost.model.forest import Forest, offsets_of, round_down, spans
-from jaxboost.model.vectors import BLOCK, FAN
+from jaxboost.model.forest import Forest, offsets_of, spans
+from jaxboost.model.sweep_columns import SLOTS, WIDE, Columns, lay_out_columns, slot_groups, slot_sets
+from jaxboost.model.vectors import BLOCK
 from jaxboost.model.walk import Walk
 
 MAX_SPLITS = 255  # a label is a byte
-RUNGS = 254
-SLOTS = 7  # the sign bit stays clear
+MAX_COLUMNS = 2**20
 # Costs for one row, in tests.
-STEP_COST = 200
-LADDER_COST = 120
-WHOLE_TREE_COST = 500  # up to this, a tree is swept whole, which saves handing rows over to the walk
+STEP_COST, WALK_COST, LADDER_COST = 80, 160, 120
+WHOLE_TREE_COST = 400  # up to this, a tree is swept whole, which saves the steps' overhead
 
 
-class SweepPlan(NamedTuple):
-    line_ladders: np.ndarray  # (lines + 1,) int64: each line's ladders; ladder j fills the columns 2j and 2j + 1
-    line_columns: np.ndarray  # (lines + 1,) int64: each line's categorical columns
-    n_rungs: np.ndarray  # (ladders,) int64
-    first_rung: np.ndarray  # (ladders,) int64
-    rungs: np.ndarray  # float64: each ladder's ascending thresholds, padded with at least one inf to a multiple of FAN
-    rough_rungs: np.ndarray  # the same, rounded down to float32
+class Tests(NamedTuple):
     tree_tests: np.ndarray  # (T + 1,) int64
     tests: np.ndarray  # (tests, 2) int32, as `run_tests` reads them
+    masked: bool  # whether any test is on categories
     tree_exits: np.ndarray  # (T + 1,) int64
-    exits: np.ndarray  # uint32 places, by tree and label
+    exits: np.ndarray  # uint32 seats, by tree and label
     exit_value: np.ndarray  # float64: that node's value for the first output
-    whole: np.ndarray  # (T,) bool: every exit is a leaf
+    n_steps: np.ndarray  # (T,) int64: the most steps from an exit to a leaf
 
 
-def plan_sweep(forest: Forest, walk: Walk) -> tuple[SweepPlan, float]:
-    """The plan, and the cost of a row without it over the cost with it."""
-    tree, children, categorical = forest.tree_of_node, forest.children(), forest.is_categorical
+class Steps(NamedTuple):
+    """The nodes by seat, where the child that rows move to sits just after its sibling."""
+
+    steps: (
+        np.ndarray
+    )  # (N,) int64: from the top, 32 bits of that sibling's seat (a leaf's own), 24 of column, 8 of limit
+    words: np.ndarray  # uint32: sets of slots
+    first_word: np.ndarray  # (N,) uint32
+    value: np.ndarray  # (N, K)
+
+
+def plan_sweep(forest: Forest, walk: Walk) -> tuple[tuple[Columns, Tests, Steps], float]:
+    """The plan, and how many times faster than a walk it should be."""
+    tree, categorical = forest.tree_of_node, forest.is_categorical
+    stay, move = np.where(categorical, forest.children().T[::-1], forest.children().T)
     share = forest.count / forest.count[forest.roots][tree]
     swept = _choose(forest, share)
     n_swept = np.bincount(tree[swept], minlength=forest.n_trees)
-    label, exits = _label(forest, children, swept, n_swept)
-    moved = np.where(categorical[swept], *children[swept].T)
-    line, n_lines = walk.nodes["line"][swept].astype(np.int64), len(walk.features)
+    label, exits = _label(forest, stay, move, swept, n_swept)
 
-    numeric = np.flatnonzero(~categorical[swept])
-    ladders, ladder, rank = _ladders(line[numeric], forest.threshold[swept[numeric]], n_lines)
-    sets = np.flatnonzero(categorical[swept])
-    of_set, group, mask = _slot_groups(forest, swept[sets])
-    n_groups = np.zeros(n_lines, np.int64)
-    np.maximum.at(n_groups, line[sets[of_set]], group + 1)
-    line_columns = 2 * len(ladders["n_rungs"]) + offsets_of(n_groups)
+    numeric, sets = np.flatnonzero(~categorical[swept]), np.flatnonzero(categorical[swept])
+    of_set, group, mask = slot_groups(forest, swept[sets])
+    n_groups = np.zeros(len(walk.features), np.int64)
+    np.maximum.at(n_groups, walk.nodes["line"][swept[sets[of_set]]], group + 1)
+    columns, column, limit = lay_out_columns(forest, walk, n_groups)
+    turn = np.concatenate([numeric, sets[of_set]])
+    node = swept[turn]
+    starts = (column[node] + np.concatenate([0 * numeric, WIDE + group])) * BLOCK
+    masks, limits = np.concatenate([np.full_like(numeric, -1), mask]), np.concatenate([limit[swept[numeric]], mask])
+    fields = np.stack([label[node], masks, limits, label[move[node]]], axis=1).astype(np.uint8).view(np.int32)
+    tests = np.column_stack([starts.astype(np.int32), fields])[np.argsort(turn, kind="stable")]
 
-    split = np.concatenate([numeric, sets[of_set]])
-    column = np.concatenate(
-        [2 * ladder + ~forest.missing_left[swept[numeric]], line_columns[line[sets[of_set]]] + group]
+    splits, height = np.flatnonzero(forest.is_split), np.zeros(len(tree), np.int64)
+    for level in reversed(list(forest.levels())):
+        height[level] = 1 + np.maximum(height[stay[level]], height[move[level]])
+    seated = np.concatenate([forest.roots, np.column_stack([stay[splits], move[splits]]).ravel()])
+    seat = np.empty_like(seated)
+    seat[seated] = np.arange(len(seated))
+    words, first_word = slot_sets(forest, walk, columns)
+    steps = Steps(
+        (seat[stay] << 32 | column << 8 | limit & 255)[seated], words, first_word[seated], forest.value[seated]
     )
-    masks, limits = np.concatenate([np.full_like(rank, -1), mask]), np.concatenate([127 - rank, mask])
-    fields = np.stack([label[swept[split]], masks, limits, label[moved[split]]], axis=1).astype(np.uint8)
-    tests = np.stack([(column * BLOCK).astype(np.int32), fields.view(np.int32)[:, 0]], axis=1)
 
-    is_split = forest.is_split
-    plan = SweepPlan(
-        line_columns=line_columns,
-        tree_tests=offsets_of(np.bincount(tree[swept[split]], minlength=forest.n_trees)),
-        tests=tests[np.argsort(split, kind="stable")],
-        tree_exits=offsets_of(n_swept + 1),
-        exits=(2 * exits + is_split[exits]).astype(np.uint32),
-        exit_value=forest.value[exits, 0],
-        whole=n_swept == np.diff(forest.tree_offsets) // 2,
-        **ladders,
+    tree_tests, tree_exits = offsets_of(np.bincount(tree[node], minlength=forest.n_trees)), offsets_of(n_swept + 1)
+    n_steps = np.maximum.reduceat(height[exits], tree_exits[:-1])
+    listed = Tests(
+        tree_tests, tests, len(mask) > 0, tree_exits, seat[exits].astype(np.uint32), forest.value[exits, 0], n_steps
     )
-    walking = STEP_COST * share[is_split].sum()
-    sweeping = (
-        len(tests) + line_columns[-1] + LADDER_COST * len(plan.n_rungs) + walking - STEP_COST * share[swept].sum()
-    )
-    return plan, walking / max(sweeping, 1)
+    n_columns, path = columns.line_columns[-1], share[splits].sum()
+    cost = len(tests) + n_columns + LADDER_COST * len(columns.n_rungs) + STEP_COST * (path - share[swept].sum())
+    return (columns, listed, steps), WALK_COST * path / max(cost, 1) * (n_columns <= MAX_COLUMNS)
 
 
 def _choose(forest: Forest, share: np.ndarray) -> np.ndarray:
@@ -96,47 +96,15 @@ def _choose(forest: Forest, share: np.ndarray) -> np.ndarray:
     return splits[np.arange(len(splits)) - np.searchsorted(tree[splits], tree[splits]) < MAX_SPLITS]
 
 
-def _label(forest: Forest, children: np.ndarray, swept: np.ndarray, n_swept: np.ndarray) -> tuple[np.ndarray, ...]:
+def _label(forest: Forest, stay: np.ndarray, move: np.ndarray, swept: np.ndarray, n_swept: np.ndarray) -> tuple:
     """The label of the rows at each node that the sweep reaches, and the exits by tree and label."""
-    is_swept, label = np.zeros(len(children), bool), np.zeros(len(children), np.int64)
+    is_swept, label = np.zeros(len(stay), bool), np.zeros(len(stay), np.int64)
     is_swept[swept] = True
-    categorical = forest.is_categorical[swept]
-    heir = np.arange(len(children))
-    heir[swept] = np.where(categorical, *children[swept].T[::-1])
-    first_exit = offsets_of(n_swept + 1)[:-1]
-    exits = np.empty(len(swept) + forest.n_trees, np.int64)
-    exits[first_exit] = forest.roots
-    exits[spans(first_exit + 1, n_swept)] = np.where(categorical, *children[swept].T)
-    labels, moving = spans(np.zeros_like(n_swept), n_swept + 1), np.arange(len(exits))
-    while moving.size:
-        label[exits[moving]] = labels[moving]
-        moving = moving[is_swept[exits[moving]]]
-        exits[moving] = heir[exits[moving]]
+    first_exit, exits = offsets_of(n_swept + 1)[:-1], np.empty(len(swept) + forest.n_trees, np.int64)
+    exits[first_exit], exits[spans(first_exit + 1, n_swept)] = forest.roots, move[swept]
+    labels, sinking = spans(np.zeros_like(n_swept), n_swept + 1), np.arange(len(exits))
+    while sinking.size:
+        label[exits[sinking]] = labels[sinking]
+        sinking = sinking[is_swept[exits[sinking]]]
+        exits[sinking] = stay[exits[sinking]]
     return label, exits
-
-
-def _ladders(line: np.ndarray, threshold: np.ndarray, n_lines: int) -> tuple[dict, np.ndarray, np.ndarray]:
-    """The plan's fields for numeric splits, and each split's ladder and rank in it."""
-    values, which = np.unique(threshold, return_inverse=True)
-    pairs, pair = np.unique(line * len(values) + which, return_inverse=True)
-    pair_line, pair_value = np.divmod(pairs, max(len(values), 1))
-    per_line = np.bincount(pair_line, minlength=n_lines)
-    line_ladders = offsets_of(-(-per_line // RUNGS))
-    ladder, rank = np.divmod(np.arange(len(pairs)) - offsets_of(per_line)[pair_line], RUNGS)
-    ladder += line_ladders[pair_line]
-    n_rungs = np.bincount(ladder)
-    bounds = offsets_of((n_rungs // FAN + 1) * FAN)
-    rungs = np.full(bounds[-1], np.inf)
-    rungs[bounds[ladder] + rank] = values[pair_value]
-    fields = dict(n_rungs=n_rungs, first_rung=bounds[:-1], rungs=rungs, rough_rungs=round_down(rungs, np.float32))
-    return fields | {"line_ladders": line_ladders}, ladder[pair], rank[pair]
-
-
-def _slot_groups(forest: Forest, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each group of slots of which some go left: the position in ``splits``, the group, and the mask of those."""
-    of_split, code = forest.left_codes(splits)
-    missing = np.flatnonzero(forest.missing_left[splits])
-    group, bit = np.divmod(np.concatenate([code + 1, np.zeros_like(missing)]), SLOTS)
-    width = group.max(initial=0) + 1
-    keys, key = np.unique(np.concatenate([of_split, missing]) * width + group, return_inverse=True)
-    return keys // width, keys % width, np.bincount(key, 1 << bit).astype(np.int64)

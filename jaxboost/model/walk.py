@@ -132,7 +132,7 @@ def descend(
     n_lanes: int,
     scratch: tuple,
 ) -> None:
-    """Move each lane from its place ``at[lane]`` to a leaf. A lane's low bits are its row."""
+    """Move each lane from its place ``at[lane]`` to a leaf, and put that node there. A lane's low bits are its row."""
     lanes, places = scratch[0], scratch[1]
     for j in range(n_lanes):
         lanes[uint64(j)], places[uint64(j)] = j, at[uint64(j)]
@@ -147,7 +147,7 @@ def descend(
             n_kept = uint64(0)
             for j in range(uint64(n_lanes)):
                 lane, place = lanes[j], places[j]
-                at[lane], lanes[n_kept], places[n_kept] = place, lane, place
+                at[lane], lanes[n_kept], places[n_kept] = place >> 1, lane, place
                 n_kept += uint64(place & 1)
             n_lanes = n_moving
 
@@ -157,21 +157,12 @@ def add_leaves(value: ndarray, at: ndarray, count: int, scores: ndarray, start: 
     """Add the values of the leaves ``at[:count]`` to the scores of consecutive rows."""
     if value.shape[1] == 1:
         for i in range(count):
-            scores[uint64(start + i), 0] += value[uint64(at[uint64(i)] >> 1), 0]
+            scores[uint64(start + i), 0] += value[at[uint64(i)], 0]
     else:
         for i in range(count):
-            leaf = uint64(at[uint64(i)] >> 1)
+            leaf = at[uint64(i)]
             for k in range(uint64(value.shape[1])):
                 scores[uint64(start + i), k] += value[leaf, k]
-
-
-@subkernel
-def zeros(size: int) -> ndarray:
-    """Like np.zeros, which is slow to compile."""
-    array = np.empty(size, np.float64)
-    for i in range(size):
-        array[i] = 0.0
-    return array
 
 
 @kernel
@@ -183,7 +174,9 @@ def walk(
     block: Any = np.int64(1)
     while 2 * block <= stop - start and block < LANES // 8 and 2 * block * len(features) <= BUFFER_SIZE:
         block *= 2
-    buffer, lanes = zeros((len(features) + 1) * block), np.empty(3 * LANES, np.uint32)
+    buffer, lanes = np.empty((len(features) + 1) * block, np.float64), np.empty(3 * LANES, np.uint32)
+    for i in range(len(buffer)):  # np.zeros is slow to compile
+        buffer[i] = 0.0
     at, scratch = lanes[:LANES], (lanes[LANES : 2 * LANES], lanes[2 * LANES :])
     for row in range(start, stop, block):
         count = min(block, stop - row)
@@ -199,5 +192,5 @@ def walk(
                     add_leaves(value, at[t * block :], count, scores, row)
                 else:
                     for i in range(count):
-                        leaves[row + i, tree + t] = at[t * block + i] >> 1
+                        leaves[row + i, tree + t] = at[t * block + i]
         unload(rows, row, count, line_of, buffer, block)

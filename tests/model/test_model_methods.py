@@ -47,6 +47,11 @@ def test_a_row_alone_gets_the_same_bits_as_in_a_batch(objective, n_trees):
         np.testing.assert_array_equal(alone, model.predict(X, raw=raw), strict=True)
 
 
+def test_a_stored_link_gives_the_same_in_a_large_batch():
+    model, X = model_and_rows(3, objective=jb.losses.softmax(3), n_jobs=2)
+    np.testing.assert_array_equal(model.predict(np.tile(X, (300, 1))), np.tile(model.predict(X), (300, 1)))
+
+
 def test_each_stage_uses_its_own_rounds_and_params():
     def link(raw, params, exposure, power):
         return raw * params["scale"] + exposure**power

@@ -32,7 +32,7 @@ def walked(forest, X, n_jobs=1):
 
 def swept(forest, X):
     scores, tables = np.zeros((len(X), forest.n_outputs)), lay_out(forest, X.shape[1])
-    sweep(rows_of(X), 0, len(X), tuple(tables), tuple(plan_sweep(forest, tables)[0]), 0, forest.n_trees, scores)
+    sweep(rows_of(X), 0, len(X), tuple(map(tuple, plan_sweep(forest, tables)[0])), 0, forest.n_trees, scores)
     return scores
 
 
