@@ -49,8 +49,14 @@ def _shifted(placement: Placement, scores: jax.Array, move: Move) -> jax.Array:
 
 
 @jax.jit
-def _totals(n: jax.Array, terms: jax.Array, *derivatives: jax.Array) -> jax.Array:
-    return jnp.concatenate([float_totals(columns, n) for columns in (terms, *map(jnp.abs, derivatives))])
+def _total(n: jax.Array, terms: jax.Array) -> jax.Array:
+    return float_totals(terms, n)[0]
+
+
+@jax.jit
+def _sizes(n: jax.Array, terms: jax.Array, grad: jax.Array, hess: jax.Array) -> jax.Array:
+    squares = (grad.astype(jnp.float64) ** 2).sum(1, keepdims=True)
+    return float_totals(jnp.hstack([terms, jnp.abs(grad), jnp.abs(hess), squares]), n)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -96,17 +102,17 @@ class DeviceScores:
         self._scores = self._trial
 
     def value(self, move: Move | None = None) -> Array:
-        return self._of_all(_totals(self._n, *self._pass(passes.values, (), move)))[0]
+        return self._of_all(_total(self._n, *self._pass(passes.values, (), move)))
 
     def terms(self, move: Move | None = None) -> np.ndarray:
         return np.asarray(self._pass(passes.values, (), move)[0])[: 1 if self.loss.coupled else self.loss.n, 0]
 
     def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> Array:
-        terms, self.grad, self.hess = self._pass(passes.derivatives, (kind, treatment), move, dials)
-        return self._of_all(_totals(self._n, terms, self.grad, self.hess))
+        terms, self.grad, self.hess, self._curvature = self._pass(passes.derivatives, (kind, treatment), move, dials)
+        return self._of_all(_sizes(self._n, terms, self.grad, self.hess))
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
-        return self._by_leaf(_leaf_sums(n_nodes, self._n, leaf, self.grad, self.hess))
+        return self._by_leaf(_leaf_sums(n_nodes, self._n, leaf, self.grad, self._curvature))
 
     def probe(self, move: Move, cap: np.ndarray) -> Array:
         results = self._pass(passes.slopes, (), move, cap)
@@ -115,7 +121,7 @@ class DeviceScores:
     def parameter_gradient(self) -> Any:
         arguments = self._scores, self._n, self._data, self._context()
         gradient = self.loss.run(_parameter_gradient, (self._placement,), *arguments)
-        return jax.tree.map(lambda leaf: self._of_all(np.asarray(leaf).ravel()).reshape(leaf.shape), gradient)
+        return jax.tree.map(lambda leaf: np.asarray(self._of_all(leaf)), gradient)
 
     def _pass(self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, *more: Any) -> list[jax.Array]:
         scores, placement = self._scores, self._placement

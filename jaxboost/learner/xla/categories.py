@@ -21,7 +21,9 @@ class _Candidates(NamedTuple):
 def _subsets(cells: jax.Array, seen: jax.Array, n_levels: jax.Array) -> _Candidates:
     """Candidate i has, of the first ``n_levels`` levels seen, those at the bits of i."""
     rank, bits, subsets = jnp.cumsum(seen) - 1, jnp.arange(policy.FEW_LEVELS), jnp.arange(2**policy.FEW_LEVELS)[:, None]
-    levels = jnp.zeros((policy.FEW_LEVELS, cells.shape[1]), cells.dtype).at[rank].add(cells * seen[:, None], mode="drop")
+    levels = (
+        jnp.zeros((policy.FEW_LEVELS, cells.shape[1]), cells.dtype).at[rank].add(cells * seen[:, None], mode="drop")
+    )
     is_member = (subsets >> bits & 1) * (subsets < 1 << n_levels)
     return _Candidates((is_member[:, :, None] * levels).sum(1), n_levels, lambda best: best >> rank & 1 == 1)
 
