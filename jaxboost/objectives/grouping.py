@@ -15,10 +15,11 @@ class Bucket(NamedTuple):
 
 
 def buckets(group: np.ndarray, group_weight: np.ndarray | None) -> list[Bucket]:
-    """Every group, whole, in a bucket whose width is a power of two."""
+    """Every group, whole, in a bucket whose width is at most half as much again."""
     order = np.argsort(group, kind="stable").astype(np.int32)
     _, starts, sizes = np.unique(group[order], return_index=True, return_counts=True)
-    widths = 1 << np.ceil(np.log2(sizes)).astype(np.int64)
+    steps = 1 << np.maximum(np.ceil(np.log2(sizes)).astype(np.int64) - 2, 0)
+    widths = -(-sizes // steps) * steps
     distinct = np.unique(widths)
     for width, wider in zip(distinct[:-1], distinct[1:], strict=True):
         if np.count_nonzero(widths == width) * wider**2 <= _SPARE_PAIRS:

@@ -67,7 +67,9 @@ def derivatives(loss: Any, pred: Any, y: Any, **extras: Any) -> tuple[np.ndarray
         bound, scores = _bound(loss, pred, y, extras)
         n, size = bound.n, bound.n if bound.coupled else programs.padded_size(bound.n)
         padded = scores.take(np.arange(size), axis=0, mode="clip")
-        grad, hess = (np.array(a)[:n] for a in bound.run(_plain, (), padded, bound.data(slice(n), size), bound.context()))
+        grad, hess = (
+            np.array(a)[:n] for a in bound.run(_plain, (), padded, bound.data(slice(n), size), bound.context())
+        )
     return (grad[:, 0], hess[:, 0, 0]) if bound.objective.n_outputs is None else (grad, hess)
 
 
@@ -139,7 +141,9 @@ def _report(described: Objective, targets: Targets, loss_kwargs: Mapping[str, An
     base = float(start.base[0]) if described.n_outputs is None else start.base
     notes = [f"It starts at the raw score {np.array2string(np.asarray(base), precision=6, threshold=12)}."]
     if not start.undefined:
-        notes += _shape_notes(start.sample.surroundings(scores.raw(start.sample.rows), terrain.reach, scores.context), terrain)
+        notes += _shape_notes(
+            start.sample.surroundings(scores.raw(start.sample.rows), terrain.reach, scores.context), terrain
+        )
     return LossReport(described.name, notes=notes, base_score=base)
 
 
@@ -150,7 +154,9 @@ def _shape_notes(surroundings: np.ndarray, terrain: Terrain) -> list[str]:
     remedy = 'The default step="auto" handles that with a line search; do not use step="newton".'
     notes = []
     if concave > 0:
-        notes.append(f"It is non-convex: h is negative on {concave:.0%} of the rows, where Newton goes uphill. {remedy}")
+        notes.append(
+            f"It is non-convex: h is negative on {concave:.0%} of the rows, where Newton goes uphill. {remedy}"
+        )
     if straight > 0.2 and (up != down).any():
         notes.append(
             f"It is kinked, or linear over long stretches: h is about 0 on {straight:.0%} of the rows, so it does not "

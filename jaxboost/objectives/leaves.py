@@ -53,7 +53,9 @@ class Leaves:
             bent = bent + (self._off_diagonal() * values[:, None, :]).sum(2)
         return -((self.grad + bent / 2) * values).sum()
 
-    def searched(self, cap: np.ndarray, nudge: np.ndarray, tolerance: float, n_directions: int, by_value: bool) -> tuple[Array, Array]:
+    def searched(
+        self, cap: np.ndarray, nudge: np.ndarray, tolerance: float, n_directions: int, by_value: bool
+    ) -> tuple[Array, Array]:
         """Line-search the true loss. Returns the values, and each leaf's multiple of the Newton step.
 
         Independent rows give each leaf its own search. Coupled rows give the tree one, along up to ``n_directions``

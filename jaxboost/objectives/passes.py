@@ -25,6 +25,8 @@ class Dials(NamedTuple):
     share: Any  # the curvature is share * min(|h|, ceiling * weight) + floor * weight
     ceiling: Any
     floor: Any
+    padding: Any  # splits are judged on the curvature plus padding * weight + damping * |g|
+    damping: Any
 
 
 def _finite(x: jax.Array) -> jax.Array:
@@ -100,8 +102,8 @@ def slopes(loss: Loss, scores: jax.Array, cap: jax.Array, data: Any, context: Co
 
 def derivatives(
     loss: Loss, kind: Hessian, treatment: str, scores: jax.Array, stacked: jax.Array, data: Any, context: Context
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The terms, and float32 g and curvature in the layout of `Derivatives`.
+) -> tuple[jax.Array, ...]:
+    """The terms; then, in float32 and the layout of `Derivatives`, g, the curvature for splits and that for leaves.
 
     ``treatment`` is "exact" for h as it is, "smooth" for |h|, and "rough" for all that the dials can do.
     """
@@ -117,14 +119,15 @@ def derivatives(
     if treatment == "rough":
         used = dials.share * jnp.minimum(_finite(curvature), dials.ceiling * weight)
         kept, curvature = jnp.sqrt(used / curvature), used + dials.floor * weight
-    curvature *= dials.scale * dials.unit**2
+    padded = curvature if treatment == "exact" else curvature + dials.padding * weight + dials.damping * jnp.abs(g)
+    both = [each * (dials.scale * dials.unit**2) for each in (padded, curvature)]
     if kind == "full":
         first, second = np.triu_indices(loss.k, 1)
         factor = kept * dials.unit
         cross = h[:, first, second] * factor[:, first] * factor[:, second] * dials.scale[0]
         cross = cross if treatment == "exact" else jnp.where(is_semidefinite(h)[:, None], cross, 0.0)
-        curvature = jnp.concatenate([curvature, cross], axis=1)
-    return terms, _finite(g * (dials.scale * dials.unit)).astype(jnp.float32), _finite(curvature).astype(jnp.float32)
+        both = [jnp.concatenate([each, cross], axis=1) for each in both]
+    return terms, *(_finite(x).astype(jnp.float32) for x in (g * (dials.scale * dials.unit), *both))
 
 
 def surroundings(loss: Loss, scores: jax.Array, reach: jax.Array, data: Any, context: Context) -> jax.Array:

@@ -58,7 +58,7 @@ class Scores(Protocol):
         """Fill `grad` and `hess`; return the total loss, the sums of |grad| and |hess| by column, and that of grad**2."""
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
-        """Each leaf's sums of grad, |grad| and hess, side by side."""
+        """Each leaf's sums of grad, |grad| and the curvature for leaves, side by side."""
 
     def probe(self, move: Move, cap: np.ndarray) -> Array:
         """(m, 1 + K): each leaf's loss and capped gradient. For coupled rows only the sum of the losses counts."""
@@ -86,6 +86,7 @@ class HostScores:
         self._data = [loss.data(rows, self._size) for rows in self._rows]
         self._scores, self._trial = (_aligned((len(self._rows) * self._size, loss.k)) for _ in range(2))
         self.grad = self.hess = np.empty((0, 0), np.float32)
+        self._curvature = [self.hess] * len(self._rows)
         counts = np.array([n, loss.divisor])
         counts = counts if total is None else total(counts)
         self.n_rows, self.divisor = int(counts[0]), float(counts[1])
@@ -117,20 +118,20 @@ class HostScores:
         return np.concatenate(parts)
 
     def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> np.ndarray:
-        n, k = self.loss.n, self.loss.k
+        n, k, how = self.loss.n, self.loss.k, (kind, treatment)
         width = k * (k + 1) // 2 if kind == "full" else k
         if self.hess.shape != (n, width):
             self.grad, self.hess = np.empty((n, k), np.float32), np.empty((n, width), np.float32)
 
         def add(block: int, rows: slice, sums: np.ndarray) -> None:
-            results = self._pass(passes.derivatives, (kind, treatment), block, move, dials)
-            row_kernels.collect(*map(np.asarray, results), self.grad[rows], self.hess[rows], sums)
+            *results, self._curvature[block] = map(np.asarray, self._pass(passes.derivatives, how, block, move, dials))
+            row_kernels.collect(*results, self.grad[rows], self.hess[rows], sums)
 
         return self._sum(add, (2 + k + width,))
 
     def leaf_sums(self, leaf: np.ndarray, n_nodes: int) -> np.ndarray:
         def add(block: int, rows: slice, sums: np.ndarray) -> None:
-            row_kernels.add_derivatives(leaf[rows], self.grad[rows], self.hess[rows], sums)
+            row_kernels.add_derivatives(leaf[rows], self.grad[rows], self._curvature[block], sums)
 
         return self._sum(add, (n_nodes, 2 * self.loss.k + self.hess.shape[1]))
 

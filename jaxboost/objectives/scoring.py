@@ -45,7 +45,9 @@ def apply_link(
     traced, parts = [np.asarray(leaf) for leaf in leaves if is_traced(leaf)], []
     with programs.precise():
         for start in range(0, max(n, 1), size):
-            block = jax.tree.map(lambda a, start=start: np.resize(a[start : start + size], (size, *a.shape[1:])), (raw, columns))
+            block = jax.tree.map(
+                lambda a, start=start: np.resize(a[start : start + size], (size, *a.shape[1:])), (raw, columns)
+            )
             if not start:
                 key = fingerprint(jax.make_jaxpr(lambda *values: batch(*values))(*block, traced))
                 program = programs.compiled(key, batch, *block, traced)

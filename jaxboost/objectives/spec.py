@@ -46,7 +46,9 @@ class Objective:
         if self.link is not None and not callable(self.link):
             raise TypeError(f"link must be a function of the raw score, such as jnp.exp, but it is {self.link!r}.")
         if self.optimizer is not None and self.params is None:
-            raise ValueError("An optimizer was given, but no params for it to learn. Pass their start values as params.")
+            raise ValueError(
+                "An optimizer was given, but no params for it to learn. Pass their start values as params."
+            )
         object.__setattr__(self, "__doc__", self.fn.__doc__)
 
     @property

@@ -160,15 +160,18 @@ class Start:
     def _refine(self, terrain: Terrain) -> Terrain:
         """Take full safe steps with a tree of one leaf, on every row, until they vanish."""
         k, scores = self.loss.k, self.scores
-        step = SafeStep(scores, self.kind, Penalties(), self.sample, {"terrain": terrain.as_dict()}, False, settling=True)
+        step = SafeStep(
+            scores, self.kind, Penalties(), self.sample, {"terrain": terrain.as_dict()}, False, settling=True
+        )
         step.refresh()
         leaf, weight = scores.root(), np.array([scores.divisor])
         for iteration in range(40):
+            before = step.total
             step.begin_round(iteration)
             move = np.asarray(step.advance(leaf, weight, None, np.arange(k), 1.0))[0]
             self.base = self.base + move
-            precision = 1e-6 if k == 1 else 1e-2 if step.terrain.rough and iteration > 3 else 1e-4
-            if (np.abs(move) <= precision * step.terrain.reach).all():
+            zigzag = k > 1 and step.terrain.rough and before - step.total < 1e-3 * step.gain_unit * scores.n_rows
+            if zigzag or (np.abs(move) <= (1e-6 if k == 1 else 1e-4) * step.terrain.reach).all():
                 break
         self.move_to(self.base)
         return step.terrain

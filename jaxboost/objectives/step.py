@@ -15,9 +15,10 @@ from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.terrain import Sample, Terrain, first_order, survey
 from jaxboost.objectives.trace_errors import LossError
 
-KN = dict(lam=1,pow=1,max=100,own=4,mcw=5,smcw=0,rl=.3,eps=0)
 _SURVEY_EVERY = 8  # rounds, while the Newton step is trusted
-_OWN_RIDGE = 4.0  # a leaf's ridge is at most this many times what its own curvature would give
+_RAREST = 100.0
+_RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
+_OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
 _XGBOOST_LEAST_GAIN = 1e-6
 
 
@@ -75,7 +76,6 @@ class NewtonStep:
             grad, hess = grad.take(outputs, axis=1), hess.take(columns, axis=1)
             grad_size, hess_size = grad_size[outputs], hess_size[columns]
         mean_hess = hess_size[: len(outputs)] / self.n_rows
-        if KN['eps'] and self.kind!='full': hess=np.maximum(hess,(KN['eps']*mean_hess).astype('f')); hess_size=hess.sum(0,dtype=float)
         ridge, least_hess, least_gain = self._limits(mean_hess)
         return Derivatives(
             grad=grad,
@@ -145,7 +145,14 @@ class SafeStep(NewtonStep):
     """
 
     def __init__(
-        self, scores: Scores, kind: Hessian, penalties: Penalties, sample: Sample, state: dict[str, Any], gradient: bool, settling: bool = False
+        self,
+        scores: Scores,
+        kind: Hessian,
+        penalties: Penalties,
+        sample: Sample,
+        state: dict[str, Any],
+        gradient: bool,
+        settling: bool = False,
     ) -> None:
         super().__init__(scores, kind, penalties)
         self._sample, self._gradient = sample, gradient
@@ -153,6 +160,7 @@ class SafeStep(NewtonStep):
         self.terrain = self._upcoming = Terrain(**state["terrain"])  # of the derivatives held, and of the next ones
         self._misled: bool = state.get("misled", False)  # the last search ended far from the Newton step
         self._untried: bool = state.get("untried", True)  # no step yet: the start value may sit in a kink
+        self._audit = False  # this round checks the Newton step against a search, if the terrain is rough
         self._stalled: bool = state.get("stalled", False)  # the last search gained nothing
         self._jumpy: bool = state.get("jumpy", False)  # the loss's value does not follow its gradient
 
@@ -165,7 +173,8 @@ class SafeStep(NewtonStep):
         self._settle()
 
     def begin_round(self, iteration: int) -> None:
-        due = (self._searching and not self.scores.loss.coupled) or iteration % _SURVEY_EVERY == 1
+        self._audit = iteration % _SURVEY_EVERY == 1
+        due = self._audit or (self._searching and not self.scores.loss.coupled)
         if due and not self._untried and np.isfinite(self.total):
             self._upcoming = survey(self._sample, self.scores.raw(self._sample.rows), self.terrain, self.scores.context)
             if self._stalled and np.isfinite(self.terrain.cap).any():  # the capped loss has nothing more to give
@@ -176,7 +185,7 @@ class SafeStep(NewtonStep):
         terrain, xp, k = self.terrain, leaves.xp, self.scores.loss.k
         # With the mean curvature alone, a leaf of rare counts beside large ones would hardly move.
         own = grad_size / terrain.radius if terrain.rough else xp.maximum(leaves.hess, grad_size / terrain.radius)
-        own = own * (KN['own'] * weight[0] / self.n_rows) / xp.maximum(weight, 1e-300)[:, None]
+        own = own * (_OWN_RIDGE * weight[0] / self.n_rows) / xp.maximum(weight, 1e-300)[:, None]
         mean = self._sizes[k : 2 * k] * (terrain.loss_unit / terrain.reach**2 / self.n_rows)
         leaves.ridge, leaves.radius = self._ridge_rows * xp.minimum(mean, own), terrain.radius
         searching, self._untried = self._searching, False
@@ -184,20 +193,27 @@ class SafeStep(NewtonStep):
         return self._search(leaves, bounds, outputs, rate) if values is None else values
 
     @property
-    def _ridge_rows(self) -> float:
-        """By default, lambda is the number of rows that hold one row's worth of evidence: many, if events are rare."""
-        if self.penalties.reg_lambda is not None:
-            return self.penalties.reg_lambda
+    def _rarity(self) -> float:
+        """How many rows it takes to hold one telling row: 1 if all g are equally large, more if events are rare."""
         grad_size = self._sizes[: self.scores.loss.k]
-        return min(KN['lam'] * (self.n_rows * self._squares / max(float(grad_size @ grad_size), 1e-300))**KN['pow'], KN['max']) * (KN['rl'] if self.terrain.rough else 1)
+        return min(self.n_rows * self._squares / max(float(grad_size @ grad_size), 1e-300), _RAREST)
+
+    @property
+    def _ridge_rows(self) -> float:
+        given = self.penalties.reg_lambda
+        return (_ROUGH_RIDGE if self.terrain.rough else _RIDGE) * self._rarity if given is None else given
 
     @property
     def _searching(self) -> bool:
-        return self._always_search or self.terrain.rough or self._misled or self._untried
+        # One length for several outputs fits them worse than the secant curvature does, so that is only audited.
+        rough = self.terrain.rough and (self._audit or self.scores.loss.k == 1)
+        return self._always_search or self._misled or self._untried or rough
 
     def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
-        least = self.penalties.min_child_weight
-        least = (KN['mcw'] if self.terrain.rough else KN['smcw']) * self._ridge_rows / KN['lam'] / (KN['rl'] if self.terrain.rough else 1) if least is None else least
+        least, terrain = self.penalties.min_child_weight, self.terrain
+        if least is None:  # noise must not carry a leaf beyond the radius, which a quadratic loss does not have
+            least = _LEAST_CHILD * self._rarity * min(1.0, 8 * float((terrain.reach / terrain.radius).mean())) ** 2
+            least = min(least, self.n_rows / 20)
         return self._ridge_rows * mean_hess, least * float(mean_hess.sum()), 0.0
 
     def _newton(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array | None:
@@ -224,7 +240,8 @@ class SafeStep(NewtonStep):
         self._stalled = not self.total < before
         if self._stalled and coupled and not self._jumpy:
             self._jumpy = self._jumps(leaves)
-        off = (gains > 0) & ((multiple < 0.4) | (multiple > 2.5))
+        most = 4.0 if self.terrain.rough else 2.5
+        off = (gains > 0) & ((multiple < 1 / most) | (multiple > most))
         rows = leaves.weight * (gains > 0)
         self._misled = bool(((gains * off).sum() > gains.sum() / 2) | ((rows * off).sum() > rows.sum() / 3))
         return values

@@ -13,6 +13,9 @@ from jaxboost.objectives.passes import TIE, Dials
 BLEND = 0.3  # the share of the mean curvature in a row's curvature, where h alone misleads
 KNEE = 4.0  # in reaches: beyond it a leaf's penalty grows linearly, so that a distant leaf can travel
 _CEILING = 30.0  # in mean curvatures: a spike of h at a rounded kink must not pin its leaf
+# Splits on a smooth loss see this share of the mean curvature in every row, and this multiple of |g| / radius, so
+# that many flat rows, or a few far-off ones, weigh enough for a leaf of their own.
+_PADDING, _DAMPING = 0.1, 0.15
 _ROUGH_BEND, _ROUGH_CONCAVE = 2.5, 0.05
 
 
@@ -23,13 +26,14 @@ class Terrain:
     reach: np.ndarray  # the move that changes g by half of its size
     radius: np.ndarray  # how far the quadratic model is trusted
     slope: np.ndarray  # the mean |g|
+    curvature: np.ndarray  # the mean |h|, with spikes cut off
     cap: np.ndarray  # the median |g| where most rows are concave, else inf
     rough: bool  # kinked or non-convex: h does not tell how g changes over the reach
     loss_unit: float  # a typical row's change of loss over the reach
 
     @classmethod
     def assumed(cls, reach: np.ndarray) -> "Terrain":
-        return cls(reach, KNEE * reach, 1 / reach, np.full(len(reach), np.inf), True, 1.0)
+        return cls(reach, KNEE * reach, 1 / reach, 0 * reach, np.full(len(reach), np.inf), True, 1.0)
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -39,8 +43,10 @@ class Terrain:
         ones, mean = np.ones_like(self.reach), self.slope / (2 * self.reach)
         share = np.where(np.isfinite(self.cap), 0.0, 1 - BLEND) if self.rough else ones
         ceiling = _CEILING * mean if self.rough else np.inf * ones
-        scale = ones / self.loss_unit
-        return np.stack(Dials(self.reach, scale, TIE * self.reach, self.cap, share, ceiling, (1 - share) * mean))
+        floor = np.maximum(mean - share * self.curvature, (1 - share) * mean) if self.rough else 0 * ones
+        padding, damping = (0 * ones, 0 * ones) if self.rough else (_PADDING * mean, _DAMPING / self.radius)
+        scale, nudge = ones / self.loss_unit, TIE * self.reach
+        return np.stack(Dials(self.reach, scale, nudge, self.cap, share, ceiling, floor, padding, damping))
 
 
 class Sample:
@@ -125,7 +131,10 @@ def _look(
     radius = KNEE * reach if rough else 2 * reach / np.maximum(bend, 1e-30)
     slope = np.where(size > 0, size / weight.sum(), before.slope)
     loss_unit = max(float((slope * reach).mean() * weight.mean()), 1e-200)
-    return Terrain(reach, radius, slope, cap, rough, loss_unit), np.where(size > 0, size / 2 / change, np.nan)
+    curvature = np.minimum(np.abs(h), _CEILING * slope / (2 * reach) * weight).sum(0) / weight.sum()
+    return Terrain(reach, radius, slope, curvature, cap, rough, loss_unit), np.where(
+        size > 0, size / 2 / change, np.nan
+    )
 
 
 def _cap(g: np.ndarray) -> np.ndarray:
@@ -136,4 +145,5 @@ def _cap(g: np.ndarray) -> np.ndarray:
 def first_order(terrain: Terrain) -> np.ndarray:
     """Dials for Friedman's step: every row has the same curvature per unit of weight."""
     dials = Dials(*terrain.dials)
-    return np.stack(dials._replace(share=0 * dials.share, floor=terrain.slope / (2 * terrain.reach)))
+    none = 0 * dials.share
+    return np.stack(dials._replace(share=none, floor=terrain.slope / (2 * terrain.reach), padding=none, damping=none))

@@ -30,7 +30,9 @@ def assemble(rounds: Sequence[Sequence[Grown]], binning: Binning, n_outputs: int
     count, starts = joined("count"), offsets_of(sizes)
     kept, root = count > 0, np.repeat(starts[:-1], sizes)
     position = offsets_of(kept)  # of each node, among those that are kept
-    left, right = (np.where(c < 0, -1, position[root + c] - position[root])[kept] for c in map(joined, ("left", "right")))
+    left, right = (
+        np.where(c < 0, -1, position[root + c] - position[root])[kept] for c in map(joined, ("left", "right"))
+    )
     feature, split = joined("feature")[kept], left >= 0
     categorical = split & binning.is_categorical[feature]
     bin_at = np.where(split & ~categorical, binning.offsets[feature] + joined("threshold")[kept], 0)

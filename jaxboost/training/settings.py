@@ -35,7 +35,17 @@ _OTHER_NAMES = {
     "categorical_features": "cat_features categorical_feature",
     "init_model": "xgb_model",
 }
-_PER_ROW = ("weight", "sample_weight", "offset", "base_margin", "init_score", "extras", "group", "group_weight", "cluster")
+_PER_ROW = (
+    "weight",
+    "sample_weight",
+    "offset",
+    "base_margin",
+    "init_score",
+    "extras",
+    "group",
+    "group_weight",
+    "cluster",
+)
 _WHOLE = {
     "n_estimators": (0, 10**7),
     "early_stopping_rounds": (1, 10**7),
