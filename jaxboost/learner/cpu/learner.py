@@ -190,7 +190,8 @@ def _new_scratch(s: State, n_cells: int) -> Scratch:
 
 
 def _set_derivatives(s: State, d: Derivatives) -> None:
-    s.update(grad=d.grad, hess=d.hess, in_sample=d.in_sample, is_sampled=d.in_sample is not None, seed=d.seed)
+    mask = None if d.in_sample is None else np.asarray(d.in_sample, bool).view(np.uint8)  # a view saves a copy
+    s.update(grad=d.grad, hess=d.hess, in_sample=mask, is_sampled=mask is not None, seed=d.seed)
     n, n_hessians, k = s.n_rows, s.n_hessians, s.n_outputs
     if s.grad.shape != (n, k) or s.hess.shape != (n, n_hessians) or (s.is_sampled and s.in_sample.shape != (n,)):
         raise ValueError(f"grad, hess and in_sample must have the shapes ({n}, {k}), ({n}, {n_hessians}) and ({n},).")

@@ -122,22 +122,23 @@ class Struct:
         # The name is in the signature of every kernel that takes the struct, so an edit retires their cached code.
         digest = zlib.crc32(Path(inspect.getfile(cls)).read_bytes())
         cls._numba_type_ = _StructType(f"{cls.__name__}{digest}", fields)
-        cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": layout})
+        cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": layout, "__slots__": ()})
         items = {name: kind.item for name, kind in fields.items() if isinstance(kind, Pointer)}
         cls._dtypes = {name: np.dtype(str(getattr(item, "scalar", item))) for name, item in items.items()}
 
     def __init__(self, **values: Any) -> None:
         memory = self._layout()
-        vars(self).update(dict.fromkeys(self._dtypes), _memory=memory, _address=ctypes.addressof(memory))
+        self.__dict__.update(dict.fromkeys(self._dtypes), _memory=memory, _address=ctypes.addressof(memory))
         self.update(**values)
 
     def update(self, **values: Any) -> None:
         """Set fields. An array of another type or order is copied."""
+        arrays, dtypes, memory = self.__dict__, self._dtypes, self._memory
         for name, value in values.items():
-            if name in self._dtypes:
-                array = vars(self)[name] = None if value is None else np.ascontiguousarray(value, self._dtypes[name])
+            if name in dtypes:
+                array = arrays[name] = None if value is None else np.ascontiguousarray(value, dtypes[name])
                 value = 0 if array is None else array.ctypes.data
-            setattr(self._memory, name, value)
+            setattr(memory, name, value)
 
     def allocate(self, **sizes: int) -> None:
         """Point fields at new arrays of zeros that share no cache line. Pages that are never used cost no memory."""
@@ -150,7 +151,7 @@ class Struct:
         self.update(**{name: value})
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self)["_memory"], name)
+        return getattr(self.__dict__["_memory"], name)
 
 
 register_model(_StructType)(models.OpaqueModel)
@@ -265,12 +266,11 @@ def clear(typing_context, pointer, count):
     return types.none(pointer, types.int64), generate
 
 
-def emit_prefetch(builder, pointer, offset):
+def emit_prefetch(builder, pointer):
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + 3 * [cgutils.int32_t])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    address = builder.gep(builder.bitcast(pointer, cgutils.voidptr_t), [cgutils.intp_t(offset)])
     for_reading, into_all_caches, data = map(cgutils.int32_t, (0, 3, 1))
-    builder.call(function, [address, for_reading, into_all_caches, data])
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), for_reading, into_all_caches, data])
 
 
 @intrinsic
@@ -278,7 +278,7 @@ def prefetch(typing_context, pointer):
     """Start to load a cache line. Any address is safe."""
 
     def generate(context, builder, signature, args):
-        emit_prefetch(builder, args[0], 0)
+        emit_prefetch(builder, args[0])
 
     return types.none(pointer), generate
 

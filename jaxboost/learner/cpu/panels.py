@@ -1,12 +1,13 @@
 """Lay a table out for summing: panels of row-major codes whose histogram fits the L1 cache."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from jaxboost.compiling import kernel
 from jaxboost.data.bins import Bins, SparseCodes
-from jaxboost.learner.cpu.accumulate import COLUMN_STRIDE, dense_kernel, max_columns, sparse_kernel
+from jaxboost.learner.cpu.accumulate import COLUMN_STRIDE, dense_kernel, pass_columns, sparse_kernel
 from jaxboost.learner.cpu.native import CACHE_LINE, address_of
 from jaxboost.learner.cpu.state import State
 from jaxboost.learner.cpu.vectors import BLOCK
@@ -30,6 +31,7 @@ class Column:
     features: list[int]
     n_cells: int
     bins: np.ndarray | None = None  # packed: (n_cells, features), what each joint value stands for
+    offset: int = 0  # added to its codes in a panel
 
 
 @kernel(_nrt=False)
@@ -69,20 +71,11 @@ def _pack(columns: list[Column], limit: int) -> list[Column]:
     return packed + [column for column in columns if column.n_cells > min(limit // 2, MAX_PACKED_BINS)]
 
 
-def _hot_bytes(columns: list[Column], width: int) -> int:
-    return 4 * width * sum(min(column.n_cells, 256) for column in columns)
-
-
-def _row_bytes(size: int) -> int:
-    """Pad a row so that it never straddles cache lines, if that costs little memory."""
-    padded = 1 << (size - 1).bit_length()
-    return padded if 4 * size >= 3 * padded else size
-
-
-def _divide(columns: list[Column], width: int, bits: int, budget: int) -> list[list[Column]]:
-    """The fewest panels whose cells take about ``budget`` bytes or less, about equal in columns."""
-    for_cache = min(-(-_hot_bytes(columns, width) // budget), len(columns) // MIN_COLUMNS)
-    n_panels = max(-(-len(columns) // max_columns(width, bits)), for_cache)
+def _divide(columns: list[Column], width: int, passes: int) -> list[list[Column]]:
+    """The fewest panels whose passes fit the L1 cache, about equal in columns."""
+    size = 4 * width * sum(min(column.n_cells, 256) for column in columns)
+    n_passes = max(-(-len(columns) // pass_columns(width)), min(-(-size // L1_BYTES), len(columns) // MIN_COLUMNS))
+    n_panels = -(-n_passes // passes)
     panels: list[list[Column]] = []
     for first in range(n_panels):
         panels.append([])
@@ -93,51 +86,58 @@ def _divide(columns: list[Column], width: int, bits: int, budget: int) -> list[l
     return panels
 
 
-@kernel(_nrt=False)
-def _interleave(column: np.ndarray, panel: np.ndarray, position: int, offset: int) -> None:
-    for row in range(len(column)):
-        panel[row, np.uint64(position)] = column[row] + offset
-
-
-def _lay_out_dense(s: State, codes: np.ndarray, n_bins: list[int]) -> tuple[list[list[int]], int]:
-    n, is_narrow = s.n_rows, codes.dtype == np.uint8
-    limit = min(256, PACKED_BYTES // (4 * s.width), n // ROWS_PER_JOINT_VALUE)
-    columns = _pack([Column(codes[j], [j], n_bins[j]) for j in np.flatnonzero(s.usable)], limit)
-    # A table that outgrows the caches gets wider panels, since fetching a row then costs more than missing L1.
-    is_cached = n * (len(columns) * codes.itemsize + 4 * s.width) < CACHED_TABLE_BYTES
-    panels = _divide(columns, s.width, 8 * codes.itemsize, L1_BYTES if is_cached else 2 * L1_BYTES)
-    row_bytes = [_row_bytes(len(panel) * codes.itemsize) for panel in panels]
-    # The summing loop reads a word and some rows beyond those that it uses.
-    starts = -(-s.n_shards * s.shard_rows // CACHE_LINE) * CACHE_LINE * np.cumsum([0, *row_bytes])
-    s.allocate(panel_codes=starts[-1] + 8)
-    first_cell = np.zeros(s.n_features, np.int64)
-    sources, targets, unpack_offsets, offsets, n_cells = [np.zeros(0, int)], [np.zeros(0, int)], [0], [], 0
+def _place_cells(s: State, panels: list[list[Column]], n_bins: list[int], is_narrow: bool) -> int:
+    """Give each column its cells in the scratch, and each packed feature cells to unpack to. Gives the most cells."""
+    first_cell, n_cells = np.zeros(s.n_features, np.int64), 0
+    sources, targets, unpack_offsets = [np.zeros(0, int)], [np.zeros(0, int)], [0]
     for panel in panels:
-        places = np.cumsum([0] + [COLUMN_STRIDE if is_narrow else column.n_cells for column in panel]).tolist()
-        end = places.pop()
-        for column, place in zip(panel, places, strict=True):
-            first_cell[column.features[0]] = place
+        *places, end = accumulate((COLUMN_STRIDE if is_narrow else column.n_cells for column in panel), initial=0)
+        for column, place in zip(panel, places):
+            first_cell[column.features[0]], column.offset = place, 0 if is_narrow else place
             if column.bins is not None:
                 for feature in column.features:
                     first_cell[feature], end = end, end + n_bins[feature]
                 sources.append(np.repeat(place + np.arange(column.n_cells), len(column.features)))
                 targets.append((first_cell[column.features] + column.bins).ravel())
         unpack_offsets.append(sum(map(len, sources)))
-        offsets.append([0] * len(panel) if is_narrow else places)
         n_cells = max(n_cells, end)
+    s.update(unpack_offsets=unpack_offsets, unpack_from=np.concatenate(sources), unpack_to=np.concatenate(targets))
+    s.first_cell = first_cell
+    return n_cells
+
+
+@kernel(_nrt=False)
+def _interleave(column: np.ndarray, panel: np.ndarray, position: int, offset: int) -> None:
+    for row in range(len(column)):
+        panel[row, np.uint64(position)] = column[row] + offset
+
+
+def _copy_codes(s: State, panels: list[list[Column]], dtype: np.dtype) -> None:
+    # A row of a power of two bytes lies in one cache line. Summing reads a word and some rows more than it uses.
+    row_bytes = [dtype.itemsize << (len(panel) - 1).bit_length() for panel in panels]
+    starts = -(-s.n_shards * s.shard_rows // CACHE_LINE) * CACHE_LINE * np.cumsum([0, *row_bytes])
+    s.update(panel_start=starts, panel_row_bytes=row_bytes, panel_columns=list(map(len, panels)))
+    s.allocate(panel_codes=starts[-1] + CACHE_LINE)
 
     def copy(task: int) -> None:
-        p, rows = task % len(panels), slice(task // len(panels) * COPY_ROWS, (task // len(panels) + 1) * COPY_ROWS)
-        target = s.panel_codes[starts[p] : starts[p + 1]].reshape(-1, row_bytes[p]).view(codes.dtype)[rows]
+        block, p = divmod(task, len(panels))
+        rows = slice(block * COPY_ROWS, (block + 1) * COPY_ROWS)
+        target = s.panel_codes[starts[p] : starts[p + 1]].reshape(-1, row_bytes[p]).view(dtype)[rows]
         for position, column in enumerate(panels[p]):
-            _interleave(column.codes[rows], target, position, offsets[p][position])
+            _interleave(column.codes[rows], target, position, column.offset)
 
-    spread(copy, len(panels) * -(-n // COPY_ROWS), s.n_threads if n > COPY_ROWS else 1)
-    s.update(panel_start=starts, panel_row_bytes=row_bytes, first_cell=first_cell)
-    s.panel_is_large = [_hot_bytes(panel, s.width) > L1_BYTES for panel in panels]
-    s.update(unpack_offsets=unpack_offsets, unpack_from=np.concatenate(sources), unpack_to=np.concatenate(targets))
-    s.update(panel_columns=list(map(len, panels)), row_cost=sum(map(len, panels)) * -(-s.width // 8))
-    s.accumulate = address_of(dense_kernel(s.width, 8 * codes.itemsize))
+    spread(copy, len(panels) * -(-s.n_rows // COPY_ROWS), s.n_threads if s.n_rows > COPY_ROWS else 1)
+
+
+def _lay_out_dense(s: State, codes: np.ndarray, n_bins: list[int]) -> tuple[list[list[int]], int]:
+    limit = min(256, PACKED_BYTES // (4 * s.width), s.n_rows // ROWS_PER_JOINT_VALUE)
+    columns = _pack([Column(codes[j], [j], n_bins[j]) for j in np.flatnonzero(s.usable).tolist()], limit)
+    # With narrow cells and a table beyond the caches, fetching a row costs most, so two passes share each fetch.
+    is_fetch_bound = s.width <= 4 and s.n_rows * (len(columns) * codes.itemsize + 4 * s.width) > CACHED_TABLE_BYTES
+    panels = _divide(columns, s.width, 2 if is_fetch_bound else 1)
+    n_cells = _place_cells(s, panels, n_bins, codes.itemsize == 1)
+    _copy_codes(s, panels, codes.dtype)
+    s.update(row_cost=len(columns) * -(-s.width // 8), accumulate=address_of(dense_kernel(s.width, 8 * codes.itemsize)))
     return [[feature for column in panel for feature in column.features] for panel in panels], n_cells
 
 

@@ -13,12 +13,12 @@ from numba.extending import intrinsic
 
 from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.jobs import N_SIGNALS, SCHED_YIELD, becomes_leader, dismiss, run_job
-from jaxboost.learner.cpu.native import U32, address_of, as_integers, call, callee, helper
+from jaxboost.learner.cpu.native import U16, U32, address_of, as_integers, call, callee, helper, prefetch
 from jaxboost.learner.cpu.state import LEFT, Scratch, State
 from jaxboost.learner.cpu.vectors import emit_repeat
 
 MAX_SHARD_ROWS = 2**16
-ROWS_AHEAD = 24  # how far a loop over a segment may look past its end, to prefetch
+BLOCK_ROWS = 768  # rows that are summed at a time; that loop looks up to so many past a segment, to prefetch
 # For each mask of 8 rows that go left: the byte order that puts those first, and the others after them in reverse.
 _GOES_LEFT = np.arange(256)[:, None] >> np.arange(8) & 1
 SHUFFLES = (2 * np.argsort(np.where(_GOES_LEFT, np.arange(8), 15 - np.arange(8)))[..., None] + [0, 1]).astype(np.uint8)
@@ -32,13 +32,18 @@ def table_state(bins: Bins, n_threads: int) -> State:
     s = State(n_rows=n, n_shards=n_shards, shard_rows=-(-n // n_shards), n_threads=n_threads, sched_yield=SCHED_YIELD)
     s.update(n_features=binning.n_features, bin_offsets=binning.offsets, zero_bin=binning.zero_bin)
     s.update(is_categorical=binning.is_categorical, route_shard=address_of(route_shard), shuffles=SHUFFLES)
-    s.allocate(rows=2 * n_shards * s.shard_rows + ROWS_AHEAD, signals=N_SIGNALS)
+    s.allocate(rows=2 * n_shards * s.shard_rows + BLOCK_ROWS, signals=N_SIGNALS)
     if isinstance(codes, SparseCodes):
         s.update(indptr=codes.indptr, entries=codes.cells, partition=address_of(_partition_kernel(16, True)))
     else:
         partition = _partition_kernel(8 * codes.itemsize, False)
         s.update(codes=np.ascontiguousarray(codes).view(np.uint8), partition=address_of(partition))
     return s
+
+
+@helper
+def segment_rows(s: State, node: int, shard: int) -> U16:
+    return s.rows + (2 * shard * s.shard_rows + s.segment_start[shard * s.capacity + node])
 
 
 @helper
@@ -111,6 +116,9 @@ def _partition_kernel(bits: int, sparse: bool) -> Any:
         found = as_integers(w.bins, bits)
         if sparse:
             for i in range(size):
+                later = s.indptr + (first + source[min(i + 16, size - 1)])
+                for quarter in range(4):  # where its search will look
+                    prefetch(s.entries + (later[0] + (later[1] - later[0]) * (2 * quarter + 1) // 8))
                 found[i] = _sparse_bin(s, first + source[i], feature)
         else:
             column = as_integers(s.codes, bits) + (feature * s.n_rows + first)
@@ -156,7 +164,7 @@ def _descend(s: State, w: Scratch, shard: int, is_growing: int) -> None:
                 call(s.partition, s, w, node, shard)
             continue
         segment = shard * s.capacity + node
-        rows, size = s.rows + (2 * first + s.segment_start[segment]), s.segment_size[segment]
+        rows, size = segment_rows(s, node, shard), s.segment_size[segment]
         for i in range(size):
             leaf[rows[i]] = node
         if is_growing and s.is_weighted:

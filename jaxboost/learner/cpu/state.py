@@ -35,7 +35,6 @@ class State(Struct):
     panel_features: I32
     panel_columns: I64  # how many codes a row has in each panel
     panel_row_bytes: I64
-    panel_is_large: U8  # its cells do not fit the L1 cache
     panel_start: I64  # where each panel's codes begin in panel_codes
     panel_codes: U8  # row-major within a panel
     unpack_offsets: I64  # per panel, a range of unpack_from and unpack_to
