@@ -4,17 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxboost.objectives.loss import Loss
+from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.terrain import Sample
 from jaxboost.objectives.trace_errors import LossError
 
 _LADDER = 10.0 ** np.arange(-20, 31, 0.5)
 _OUTPUTS_CHECKED = 3  # on every row; the others are checked on the sample
 
 
-def describe_row(scores: Scores, row: int) -> str:
-    targets = scores.loss.targets
-    columns = {"y": targets.y} | {name: targets.extras[name] for name in scores.loss.names if name in targets.extras}
+def describe_row(loss: Loss, row: int) -> str:
+    targets = loss.targets
+    columns = {"y": targets.y} | {name: targets.extras[name] for name in loss.names if name in targets.extras}
     shown = ", ".join(f"{name} = {np.array2string(column[row], threshold=8)}" for name, column in columns.items())
     return f"row {row if targets.position is None else targets.position[row]} ({shown})"
 
@@ -24,14 +25,16 @@ def not_finite(scores: Scores, when: str) -> LossError:
     loss = scores.loss
     if loss.coupled:
         columns = [loss.targets.y, *loss.targets.extras.values()]
-        bad = np.flatnonzero(np.any([~np.isfinite(c.reshape(loss.n, -1)).all(1) for c in columns], axis=0))
-        where = f", perhaps because of {describe_row(scores, bad[0])}" if len(bad) else ""
+        bad = np.flatnonzero(np.any([~np.isfinite(c).all(tuple(range(1, c.ndim))) for c in columns], axis=0))
+        where = f", perhaps because of {describe_row(loss, bad[0])}" if len(bad) else ""
     else:
         terms = scores.terms()
         bad = np.flatnonzero(~np.isfinite(terms))
         where = ""
         if len(bad):
-            where = f": it is {terms[bad[0]]} on {describe_row(scores, bad[0])}, one of {len(bad):,} such rows"
+            where = f": it is {terms[bad[0]]} on {describe_row(loss, bad[0])}, one of {len(bad):,} such rows"
+    places = scores.cluster.gather(where)
+    where = max(places, key=bool) + (f" in process {places.index(max(places, key=bool))}" if len(places) > 1 else "")
     return LossError(
         f"The loss {loss.objective.name} is not finite {when}{where}. Correct or drop such rows, guard the formula "
         "with jnp.where, or pass a base_score at which it is finite."
@@ -56,10 +59,11 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
     if loss.coupled:
         return _require_trainable_coupled(scores)
     directions = np.concatenate([np.eye(k), -np.eye(k)])[np.arange(2 * k) % k < _OUTPUTS_CHECKED]
-    if loss.n > len(sample.rows):  # one bad row is enough, so add those that fall furthest
+    if not sample.is_whole:  # one bad row is enough, so add those that fall furthest
         root = scores.root()
         far = [scores.terms(Move(root, _LADDER[-1] * direction[None])) for direction in directions]
-        sample = Sample(loss, np.unique([np.where(np.isnan(terms), np.inf, terms).argmin() for terms in far]))
+        lowest = [np.where(np.isnan(terms), np.inf, terms).argmin() for terms in far if len(terms)]
+        sample = Sample(loss, scores.cluster, np.unique(np.array(lowest, int)))
     at, varies = scores.raw(sample.rows), False
     if k > 1:  # a row that is fitted exactly may be unbounded in its scale, which no leaf of real data is
         at = at * (1 + 1e-3) + 1e-3 * (at == 0)
@@ -71,7 +75,7 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
             output = f"[{np.abs(direction).argmax()}]" if k > 1 else ""
             raise LossError(
                 f"The loss {loss.objective.name} is unbounded below: on "
-                f"{describe_row(scores, sample.rows[endless].min())} it falls without end as pred{output} goes to "
+                f"{describe_row(sample.loss, endless[0])} it falls without end as pred{output} goes to "
                 f"{'+' if direction.sum() > 0 else '-'}infinity, so training would diverge. Check its sign (it must be "
                 "lower for better predictions) and that y is in its range, or add a penalty such as 1e-3 * pred**2."
             )
@@ -117,7 +121,7 @@ def require_slope(scores: Scores, sample: Sample) -> None:
     if len(better):
         raise LossError(
             f"Every derivative of the loss {loss.objective.name} is 0 at the start value, although "
-            f"{describe_row(scores, sample.rows[better[0]])} could do better, so no tree can learn. If the loss is "
+            f"{describe_row(sample.loss, better[0])} could do better, so no tree can learn. If the loss is "
             "flat there (a ReLU or a clip), pass a base_score where it is not, or add a bias. If it moves in steps "
             "(round, sign, a comparison), use a smooth stand-in such as jax.nn.sigmoid."
         )
@@ -125,6 +129,11 @@ def require_slope(scores: Scores, sample: Sample) -> None:
 
 def require_known_classes(scores: Scores) -> None:
     """JAX clamps an index that is out of range, which would silently merge the classes from K - 1 upward."""
+    with scores.cluster.together():
+        _require_known_classes(scores)
+
+
+def _require_known_classes(scores: Scores) -> None:
     loss, y = scores.loss, scores.loss.targets.y
     if loss.coupled or loss.k == 1 or y.ndim > 1 or y.dtype.kind != "i" or not loss.n or y.max() < loss.k:
         return
@@ -134,5 +143,5 @@ def require_known_classes(scores: Scores) -> None:
     if np.isfinite(last).all() and np.ptp(last) > 0 and (np.array_equal(beyond, last) or np.isnan(beyond).all()):
         raise LossError(
             f"The loss {loss.objective.name} uses y as an index into its {loss.k} outputs, but "
-            f"{describe_row(scores, row)} is out of range. Number the classes from 0 to {loss.k - 1}, or raise n_outputs."
+            f"{describe_row(loss, row)} is out of range. Number the classes from 0 to {loss.k - 1}, or raise n_outputs."
         )

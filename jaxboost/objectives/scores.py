@@ -81,7 +81,7 @@ class HostScores:
         self.loss, self.context, self._n_threads, self.cluster = loss, loss.context(), n_threads, cluster or Cluster()
         self._total = total = self.cluster.total
         n, most = loss.n, max(256, min(_BLOCK, 2 * _BLOCK // loss.k))
-        self._size = n if loss.coupled else padded_size(-(-n // max(1, -(-n // most))))
+        self._size = max(n, 1) if loss.coupled else padded_size(-(-n // max(1, -(-n // most))))
         self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]
         self._data = [loss.data(rows, self._size) for rows in self._rows]
         self._scores, self._trial = (_aligned((len(self._rows) * self._size, loss.k)) for _ in range(2))

@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxboost.cluster import Cluster
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import programs
 from jaxboost.objectives.arguments import to_fill
 from jaxboost.objectives.jaxprs import fingerprint
 from jaxboost.objectives.links import link_name, link_named
 from jaxboost.objectives.loss import Loss, is_traced, row_weight, weighted_rows
+from jaxboost.objectives.sample import joined
 from jaxboost.objectives.scores import HostScores
 from jaxboost.objectives.spec import Metric, Objective, metric
 
@@ -82,10 +84,17 @@ class Scorer:
     """Metrics on fixed rows, for one round after another. Use it inside `programs.precise`."""
 
     def __init__(
-        self, metrics: list[Metric], link: Callable[..., Any] | None, targets: Targets, loss_kwargs: Mapping[str, Any]
+        self,
+        metrics: list[Metric],
+        link: Callable[..., Any] | None,
+        targets: Targets,
+        loss_kwargs: Mapping[str, Any],
+        cluster: Cluster,
     ) -> None:
         self._metrics, self._link, self._targets, self._kwargs = metrics, link, targets, loss_kwargs
         self._compiled: dict[str, HostScores] = {}
+        self._cluster = cluster
+        self._all = joined(cluster.gather(targets)) if any(each.scope == "all" for each in metrics) else targets
 
     def __call__(self, raw: np.ndarray, params: Any) -> dict[str, float]:
         """``raw`` has the shape that `predict` gives it."""
@@ -96,16 +105,17 @@ class Scorer:
 
     def _one(self, each: Metric, pred: np.ndarray, params: Any) -> float:
         if each.scope == "all":
-            return self._on_all(each, pred, params)
+            with self._cluster.together():
+                return self._on_all(each, np.concatenate(self._cluster.gather(pred)), params)
         if each.name not in self._compiled:
             fn = each.fn if pred.ndim <= 2 else _reshaping(each.fn, pred.shape[1:])
             width = None if pred.ndim == 1 else int(np.prod(pred.shape[1:]))
             as_loss = Objective(fn, n_outputs=width, params=params, scope=each.scope)
-            self._compiled[each.name] = HostScores(Loss(as_loss, self._targets, self._kwargs), 1)
+            self._compiled[each.name] = HostScores(Loss(as_loss, self._targets, self._kwargs), 1, self._cluster)
         return mean_loss(self._compiled[each.name], pred, params)
 
     def _on_all(self, each: Metric, pred: np.ndarray, params: Any) -> float:
-        targets, weight = self._targets, row_weight(self._targets)
+        targets, weight = self._all, row_weight(self._all)
         known = {**self._kwargs, **targets.extras, "weight": np.ones(len(pred)) if weight is None else weight}
         known |= {"iteration": 0, "key": None} | ({} if params is None else {"params": params})
         names = to_fill(f"metric {each.name}", each.fn, 2, known)
@@ -131,7 +141,7 @@ def _reshaping(fn: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., 
 
 
 def mean_loss(scores: HostScores, raw: np.ndarray, params: Any) -> float:
-    scores.reset(raw.reshape(len(raw), -1))
+    scores.reset(raw.reshape(len(raw), scores.loss.k))
     scores.context = scores.loss.context(params)
     return scores.value() / scores.divisor
 
@@ -150,7 +160,7 @@ def evaluate(
     if rows is not None:
         raw, targets = raw[rows], targets.take(rows)
     with programs.precise():
-        result = Scorer(as_metrics(metrics), link, targets, loss_kwargs)(raw, params)
+        result = Scorer(as_metrics(metrics), link, targets, loss_kwargs, Cluster())(raw, params)
         if objective is None:
             return result
         return {"loss": mean_loss(HostScores(Loss(objective, targets, loss_kwargs), 1), raw, params), **result}

@@ -7,9 +7,10 @@ import numpy as np
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis
 from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Scores
 from jaxboost.objectives.step import Penalties, SafeStep
-from jaxboost.objectives.terrain import Sample, Terrain, survey
+from jaxboost.objectives.terrain import Terrain, survey
 
 _POWERS = 10.0 ** np.arange(-20, 20.1, 0.5)
 _LEVELS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9, 0.03, 0.97, 0.0, 1.0])
@@ -33,7 +34,7 @@ class Start:
     def __init__(self, scores: Scores, raw: np.ndarray, hessian: str, exact: bool) -> None:
         self._hessian, self._exact = hessian, exact
         self.scores, self.loss, self._raw = scores, scores.loss, raw
-        self.sample = Sample(self.loss)
+        self.sample = Sample(self.loss, scores.cluster)
         self.base = np.zeros(self.loss.k)
         self.undefined = False  # no constant has a loss, as with a correlation
 
@@ -87,7 +88,7 @@ class Start:
 
     def _hints(self) -> tuple[np.ndarray, float]:
         """Values worth trying if pred is in the units of y, and the spread of y: results must follow y's units."""
-        y = self.sample.y.astype(np.float64)
+        y = self.sample.loss.targets.y.astype(np.float64)
         y = np.sort(y[np.isfinite(y)]) if np.isfinite(y).any() else np.zeros(1)
         quantiles = y[((len(y) - 1) * _LEVELS).astype(int)]
         return quantiles, float(np.abs(y - quantiles[0]).mean() or abs(quantiles[0]) or 1.0)
@@ -103,9 +104,9 @@ class Start:
             if np.isfinite(float(self.scores.value())):
                 return None
             bad, y = np.flatnonzero(~np.isfinite(self.scores.terms())), self.loss.targets.y
-            by_y = bad[np.argsort(y[bad].reshape(len(bad), y[:1].size)[:, 0])]
+            by_y = bad[np.argsort(y[bad].sum(tuple(range(1, y.ndim))))]
             suspects = np.unique(np.concatenate([suspects, bad[:2], by_y[:4], by_y[-4:]]))
-            self.sample = Sample(self.loss, suspects)
+            self.sample = Sample(self.loss, self.scores.cluster, suspects)
         raise diagnosis.not_finite(self.scores, "at every start value that was tried")
 
     def _enter_coupled(self) -> None:

@@ -11,8 +11,9 @@ import numpy as np
 from jaxboost.learner.interface import Array, Derivatives
 from jaxboost.objectives.leaves import Leaves
 from jaxboost.objectives.passes import Dials, Hessian
+from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.terrain import Sample, Terrain, first_order, survey
+from jaxboost.objectives.terrain import Terrain, first_order, survey
 from jaxboost.objectives.trace_errors import LossError
 
 _SURVEY_EVERY = 8  # rounds, while the Newton step is trusted

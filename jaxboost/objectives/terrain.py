@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.objectives import passes
-from jaxboost.objectives.loss import Context, Loss
+from jaxboost.objectives.loss import Context
 from jaxboost.objectives.passes import TIE, Dials
+from jaxboost.objectives.sample import Sample
 
 BLEND = 0.3  # the share of the mean curvature in a row's curvature, where h alone misleads
 KNEE = 4.0  # in reaches: beyond it a leaf's penalty grows linearly, so that a distant leaf can travel
@@ -47,42 +47,6 @@ class Terrain:
         padding, damping = (0 * ones, 0 * ones) if self.rough else (_PADDING * mean, _DAMPING / self.radius)
         scale, nudge = ones / self.loss_unit, TIE * self.reach
         return np.stack(Dials(self.reach, scale, nudge, self.cap, share, ceiling, floor, padding, damping))
-
-
-class Sample:
-    """A few rows, as one block, for questions that need no full pass. Coupled rows cannot be sampled."""
-
-    def __init__(self, loss: Loss, include: np.ndarray | None = None) -> None:
-        self.loss, size = loss, loss.n if loss.coupled else int(np.clip(2**17 // loss.k**2, 64, 512))
-        self.rows = np.arange(loss.n) if loss.n <= size else np.random.default_rng(0).choice(loss.n, size, False)
-        if include is not None and loss.n > size:
-            self.rows = np.concatenate([include, self.rows[~np.isin(self.rows, include)]])[:size]
-        self._size, self._data = size, loss.data(self.rows, size)
-        self.y = loss.targets.y[self.rows]
-        self.weight = np.ones(len(self.rows)) if loss.weight is None else loss.weight[self.rows]
-
-    def _padded(self, scores: np.ndarray) -> np.ndarray:
-        return scores if len(scores) == self._size else scores.take(np.arange(self._size), axis=0, mode="clip")
-
-    def scan(self, moves: np.ndarray, scores: np.ndarray, context: Context) -> np.ndarray:
-        """(C, rows): the terms at the sample's ``scores`` plus each of the (C, K) moves."""
-        terms = self.loss.run(passes.scan, (), moves, self._padded(scores), self._data, context)
-        return np.asarray(terms)[:, : len(self.rows)]
-
-    def surroundings(self, scores: np.ndarray, reach: np.ndarray, context: Context) -> np.ndarray:
-        result = self.loss.run(passes.surroundings, (), self._padded(scores), reach, self._data, context)
-        return np.asarray(result)[:, : len(self.rows)]
-
-    def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
-        """Whether the full Hessian should pay: rows are convex, tie their outputs together, and pin them jointly."""
-        results = self.loss.run(passes.blocks, (), self._padded(scores), self._data, context)
-        blocks, convex = (np.asarray(result)[: len(self.rows)] for result in results)
-        scale = np.sqrt(np.abs(np.diagonal(blocks.mean(0))))
-        if convex.mean() < 0.9 or not scale.all():
-            return False
-        blocks = blocks / np.outer(scale, scale)
-        cross = np.abs(blocks).mean(0) - np.eye(len(scale))
-        return bool(cross.max() > 0.3 and np.linalg.eigvalsh(blocks.mean(0))[0] > 1e-6)
 
 
 def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Context, blind: bool = False) -> Terrain:

@@ -37,7 +37,7 @@ class Round(NamedTuple):
 
 
 def _context(job: Job, scores: Scores, params: Any, iteration: int) -> None:
-    scores.context = scores.loss.context(params, iteration, job.settings.random_state)
+    scores.context = scores.loss.context(params, iteration, job.settings.random_state ^ scores.cluster.rank)
 
 
 def _start(job: Job, rows: Rows, scores: Scores) -> Start:
@@ -98,7 +98,9 @@ class Booster:
         if valid is not None:
             self._sets["valid"] = self._validation_scores(valid)
         self._scorers = {
-            name: Scorer(settings.metrics, job.objective.link, scores.loss.targets, settings.loss_kwargs)
+            name: Scorer(
+                settings.metrics, job.objective.link, scores.loss.targets, settings.loss_kwargs, scores.cluster
+            )
             for name, scores in self._sets.items()
         }
 
@@ -201,5 +203,5 @@ class Booster:
         share, n = self.settings.subsample, len(self.rows)
         if share == 1:
             return None
-        draws = np.random.SFC64(seed).random_raw(n // 4 + 1).view(np.uint16)[:n]
+        draws = np.random.SFC64([seed, self._scores.cluster.rank]).random_raw(n // 4 + 1).view(np.uint16)[:n]
         return draws <= max(int(share * 2**16) - 1, draws.min(initial=2**16 - 1))  # never empty

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.cluster import join
+from jaxboost.cluster import Cluster, join
 from jaxboost.data.dataset import Dataset
 from jaxboost.model.model import Model
 from jaxboost.objectives import programs
@@ -45,18 +45,20 @@ def cv(loss: Any, X: Any, y: Any = None, *, folds: Any = 5, **settings: Any) -> 
         folds: a number of folds, which keep clusters and groups whole; a scikit-learn splitter; or pairs of
             training and held-out positions.
     """
-    checked, data = Settings.of(settings), as_dataset(X, y)
-    kept = weighted_rows(data.targets)
-    kept = np.arange(len(data)) if kept is None else kept
-    splits = _splits(folds, data, kept, checked.random_state, whole_groups=objective(loss).scope == "group")
-    with programs.precise(), np.errstate(all="ignore"):
-        job = Job(loss, data, checked, join(checked.distributed))
+    cluster = join(settings.get("distributed"))
+    with programs.precise(), cluster.together():
+        checked, data = Settings.of(settings), as_dataset(X, y)
+        kept = weighted_rows(data.targets)
+        kept = np.arange(len(data)) if kept is None else kept
+        splits = _splits(folds, data, kept, checked.random_state, objective(loss).scope == "group", cluster)
+        job = Job(loss, data, checked, cluster, validation=len(splits))
+    with job.running():
         chosen, position = filled(job), np.full(len(data), -1)
         position[kept] = np.arange(len(kept))
         boosters = []
         for split in splits:
             rows, held = (job.rows.take(part[part >= 0]) for part in (position[part] for part in split))
-            if not len(rows) or not len(held):
+            if not np.sum(cluster.gather((len(rows), len(held))), axis=0).all():
                 raise ValueError("A fold has no training rows or no held-out rows with a weight above 0.")
             boosters.append(Booster(job, chosen, rows, held, None))
         loop = Loop(boosters, chosen.n_estimators, chosen.early_stopping_rounds).run()
@@ -66,11 +68,14 @@ def cv(loss: Any, X: Any, y: Any = None, *, folds: Any = 5, **settings: Any) -> 
     return CVResult(history, best, best_score, models, splits, *_out_of_fold(models, splits, data))
 
 
-def _splits(folds: Any, data: Dataset, kept: np.ndarray, seed: int, whole_groups: bool) -> list[Split]:
+def _splits(
+    folds: Any, data: Dataset, kept: np.ndarray, seed: int, whole_groups: bool, cluster: Cluster
+) -> list[Split]:
+    targets = data.targets.take(kept)
+    most = max(cluster.gather(count_units(targets)))
     if not isinstance(folds, Integral):
         return given_splits(folds, data, "folds", whole_groups)
-    targets = data.targets.take(kept)
-    if not 2 <= int(folds) <= (most := count_units(targets)):
+    if not 2 <= int(folds) <= most:
         raise ValueError(f"folds must be from 2 to the number of rows, groups or clusters ({most}), not {folds}.")
     fold = np.zeros(len(data), np.int64)  # no model learns from a row of weight 0, so any may predict it
     fold[kept] = fold_of_rows(targets, int(folds), seed)

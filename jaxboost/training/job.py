@@ -1,5 +1,7 @@
 """What `train` and `cv` were asked to do, checked and binned."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +12,12 @@ from jaxboost.data.bins import Bins
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.targets import Targets
 from jaxboost.model.model import Model
+from jaxboost.objectives import programs
 from jaxboost.objectives.arguments import require_all_used
 from jaxboost.objectives.loss import Loss, weighted_rows, weighted_targets
 from jaxboost.objectives.spec import objective
 from jaxboost.objectives.start import start_offset
+from jaxboost.training.agreement import require_agreement
 from jaxboost.training.engine import Engine, choose_engine
 from jaxboost.training.settings import Settings
 
@@ -44,10 +48,14 @@ def as_dataset(X: Any, y: Any) -> Dataset:
 
 
 class Job:
-    """A loss, its settings and its training rows. Build it inside `programs.precise`."""
+    """A loss, its settings and its training rows. Build it inside `programs.precise` and `Cluster.together`.
 
-    def __init__(self, loss: Any, data: Dataset, settings: Settings, cluster: Cluster) -> None:
+    ``validation`` is what the processes must agree on about held-out rows.
+    """
+
+    def __init__(self, loss: Any, data: Dataset, settings: Settings, cluster: Cluster, validation: Any) -> None:
         self.objective, self.settings, self.k = objective(loss), settings, objective(loss).n_outputs or 1
+        require_agreement(cluster, self.objective, settings, data, validation)
         require_all_used(self.objective, settings.metrics, data.extras, settings.loss_kwargs)
         self.prior: Model | None = settings.init_model
         if self.prior is not None:
@@ -56,8 +64,17 @@ class Job:
         # Before binning, so that a loss that cannot be traced is refused at once.
         self.loss = Loss(self.objective, weighted_targets(data.targets), settings.loss_kwargs, self.engine.device)
         schema = self.prior.schema if self.prior else None
-        self.schema, bins = data.binned(settings.max_bin, settings.categorical_features, self.engine.n_threads, schema)
+        gather = cluster.gather if cluster.size > 1 else None
+        self.schema, bins = data.binned(
+            settings.max_bin, settings.categorical_features, self.engine.n_threads, schema, gather
+        )
         self.rows = self._rows(data, bins)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Surrounds the training itself, where trial steps overflow as a matter of course."""
+        with programs.precise(), np.errstate(all="ignore"), self.engine.guard():
+            yield
 
     def validation(self, data: Dataset) -> Rows:
         """Other rows, binned like the training rows."""

@@ -47,6 +47,7 @@ class Loop:
         self._shares = (sizes / sizes.sum()).tolist()
         self._history = self._earlier_history()
         self._watched: list[float] = []
+        self._has_callbacks = any(self._job.engine.cluster.gather(bool(self._settings.callbacks)))
 
     @property
     def n_kept(self) -> int:
@@ -144,11 +145,12 @@ class Loop:
         return self._patience is not None and len(self.records) - self.best >= self._patience
 
     def _call_back(self) -> None:
-        if self._settings.callbacks:
-            done = len(self.records)
+        if self._has_callbacks:
+            done, cluster = len(self.records), self._job.engine.cluster
             state = State(self.boosters[0].first + done, self.history(), lambda: self._snapshot(done))
-            answers = [callback(state) for callback in self._settings.callbacks]
-            self.interrupted = any(answer is True or answer is np.True_ for answer in answers)
+            with cluster.together():
+                answers = [callback(state) for callback in self._settings.callbacks or ()]
+                self.interrupted = any(cluster.gather(any(answer is True or answer is np.True_ for answer in answers)))
 
     def _snapshot(self, n_rounds: int) -> Model:
         model = self.model(n_rounds=n_rounds)

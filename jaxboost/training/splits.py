@@ -34,7 +34,7 @@ def fold_of_rows(targets: Targets, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. Clusters and groups stay whole; other rows are spread evenly by their y."""
     rng = np.random.default_rng(seed)
     if targets.cluster is None:
-        units, balance = np.arange(len(targets)), targets.y.reshape(len(targets), targets.y[:1].size)[:, 0]
+        units, balance = np.arange(len(targets)), targets.y[(slice(None), *[0] * (targets.y.ndim - 1))]
     else:
         units = _units(targets)
         balance = -np.bincount(units)

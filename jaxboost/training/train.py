@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from jaxboost.cluster import join
 from jaxboost.data.dataset import Dataset
 from jaxboost.model.model import Model
@@ -31,14 +29,17 @@ def train(loss: Any, X: Any, y: Any = None, *, valid: Any = None, **settings: An
         **settings: see docs/settings.md. With ``n_estimators=None``, the default, early stopping decides the number
             of rounds, on ``valid`` or on rows held out inside.
     """
-    checked = Settings.of(settings)
-    data, valid = _with_validation(as_dataset(X, y), valid, whole_groups=objective(loss).scope == "group")
-    with programs.precise(), np.errstate(all="ignore"):
-        job = Job(loss, data, checked, join(checked.distributed))
+    cluster = join(settings.get("distributed"))
+    with programs.precise(), cluster.together():
+        checked = Settings.of(settings)
+        data, valid = _with_validation(as_dataset(X, y), valid, whole_groups=objective(loss).scope == "group")
+        job = Job(loss, data, checked, cluster, validation=valid is not None)
+        held = None if valid is None else job.validation(valid)
+    with job.running():
         chosen = filled(job)
-        if valid is None and checked.stops_early:
+        if held is None and checked.stops_early:
             return train_with_inside_rows(job, chosen)
-        booster = Booster(job, chosen, job.rows, None if valid is None else job.validation(valid), None)
+        booster = Booster(job, chosen, job.rows, held, None)
         return Loop([booster], chosen.n_estimators, chosen.early_stopping_rounds).run().model()
 
 

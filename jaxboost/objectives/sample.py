@@ -1,0 +1,86 @@
+"""A few rows as one block, for questions about the loss that need no full pass."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxboost.cluster import Cluster
+from jaxboost.data.targets import Targets
+from jaxboost.objectives import passes
+from jaxboost.objectives.loss import Context, Loss
+
+_SHARED_GROUP_ROWS = 2048
+
+
+def joined(parts: list[Targets]) -> Targets:
+    """The rows of several processes, whose groups differ."""
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].group is not None:
+        parts = [replace(part, group=part.group * len(parts) + rank) for rank, part in enumerate(parts)]  # type: ignore[operator]
+    names = [name for name in ("y", "weight", "group", "group_weight") if getattr(parts[0], name) is not None]
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras}
+    positions = [np.arange(len(part)) if part.position is None else part.position for part in parts]
+    return Targets(**columns, extras=extras, position=np.concatenate(positions))
+
+
+class Sample:
+    """Every process holds the same sample. Its methods take the scores of this process's `rows`.
+
+    Coupled rows are not sampled, except that processes share only some whole groups.
+    """
+
+    def __init__(self, loss: Loss, cluster: Cluster | None = None, include: np.ndarray | None = None) -> None:
+        self._cluster = cluster = cluster or Cluster()
+        n, n_all = loss.n, sum(cluster.gather(loss.n))
+        if loss.coupled:
+            self.rows = np.arange(n) if cluster.size == 1 else _whole_groups(loss.targets, _SHARED_GROUP_ROWS / n_all)
+        else:
+            self._size = max(int(np.clip(2**17 // loss.k**2, 64, 512)), 16 * cluster.size)
+            share = n if n_all <= self._size else min(n, n * (self._size - 8 * cluster.size) // n_all + 8)
+            self.rows = np.arange(n) if share == n else np.random.default_rng(0).choice(n, share, replace=False)
+            if include is not None and share < n:
+                self.rows = np.concatenate([include, self.rows[~np.isin(self.rows, include)]])[:share]
+        parts = cluster.gather(loss.targets if len(self.rows) == n else loss.targets.take(self.rows))
+        self.loss, self._first = loss.on(joined(parts)), sum(map(len, parts[: cluster.rank]))
+        self._size = self.loss.n if loss.coupled else self._size
+        self.is_whole, self._data = self.loss.n == n_all, self.loss.data(slice(None), self._size)
+        self.weight = np.ones(self.loss.n) if self.loss.weight is None else self.loss.weight
+
+    def scan(self, moves: np.ndarray, scores: np.ndarray, context: Context) -> np.ndarray:
+        """(C, rows): the terms at the ``scores`` plus each of the (C, K) moves."""
+        return np.asarray(self._run(passes.scan, context, moves, self._shared(scores)))[:, : self.loss.n]
+
+    def surroundings(self, scores: np.ndarray, reach: np.ndarray, context: Context) -> np.ndarray:
+        return np.asarray(self._run(passes.surroundings, context, self._shared(scores), reach))[:, : self.loss.n]
+
+    def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
+        """Whether the full Hessian should pay: rows are convex, tie their outputs together, and pin them jointly."""
+        results = self._run(passes.blocks, context, self._shared(scores))
+        blocks, convex = (np.asarray(result)[: self.loss.n] for result in results)
+        scale = np.sqrt(np.abs(np.diagonal(blocks.mean(0))))
+        if convex.mean() < 0.9 or not scale.all():
+            return False
+        blocks = blocks / np.outer(scale, scale)
+        cross = np.abs(blocks).mean(0) - np.eye(len(scale))
+        return bool(cross.max() > 0.3 and np.linalg.eigvalsh(blocks.mean(0))[0] > 1e-6)
+
+    def _run(self, fn: Callable[..., Any], context: Context, *arguments: np.ndarray) -> Any:
+        return self.loss.run(fn, (), *arguments, self._data, context)
+
+    def _shared(self, scores: np.ndarray) -> np.ndarray:
+        """The scores of the whole sample, padded."""
+        if self._cluster.total is not None:
+            whole = np.zeros((self.loss.n, self.loss.k))
+            whole[self._first : self._first + len(scores)] = scores
+            scores = self._cluster.total(whole)
+        return scores if len(scores) == self._size else scores.take(np.arange(self._size), axis=0, mode="clip")
+
+
+def _whole_groups(targets: Targets, share: float) -> np.ndarray:
+    assert targets.group is not None
+    ids = np.random.default_rng(0).permutation(np.unique(targets.group))
+    return np.flatnonzero(np.isin(targets.group, ids[: int(np.ceil(share * len(ids)))]))
