@@ -81,7 +81,8 @@ class DeviceScores:
         self._data = placement.put(data) if loss.coupled else jax.tree.map(self._put_rows, data)
         self.reset(np.zeros((1, loss.k)))
         self._trial = self._scores
-        self.grad = self.hess = np.empty((0, 0), np.float32)
+        self.grad: Array = np.empty((0, 0), np.float32)
+        self.hess = self._curvature = self.grad
         counts = self._of_all(np.array([loss.n, loss.divisor]))
         self.n_rows, self.divisor = int(counts[0]), float(counts[1])
 
@@ -126,9 +127,7 @@ class DeviceScores:
     def _pass(self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, *more: Any) -> list[jax.Array]:
         scores, placement = self._scores, self._placement
         if move is not None:
-            scores = self._trial = _shifted(
-                placement, scores, Move(self._put_rows(move.leaf), placement.put(move.values))
-            )
+            scores = self._trial = _shifted(placement, scores, move._replace(leaf=self._put_rows(move.leaf)))
         return self.loss.run(_by_row, (placement, fn, options), scores, self._n, *more, self._data, self._context())
 
     def _context(self) -> Context:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxboost.data.bins import Bins
+from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.learner import MAX_ROWS
 from jaxboost.learner.cpu.quantise import headroom
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
@@ -41,7 +41,7 @@ class XlaLearner:
         placement: Placement,
         total: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        if spec.max_leaves is not None or spec.max_depth > MAX_DEPTH or not isinstance(bins.codes, np.ndarray):
+        if spec.max_leaves is not None or spec.max_depth > MAX_DEPTH or isinstance(bins.codes, SparseCodes):
             raise NotImplementedError(f"XlaLearner grows depth-wise, to a depth of {MAX_DEPTH}, on dense bins.")
         n_rows = bins.n_rows if total is None else int(total(np.array([bins.n_rows], np.int64))[0])
         if n_rows > MAX_ROWS:

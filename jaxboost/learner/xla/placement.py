@@ -51,7 +51,8 @@ class Placement:
         if isinstance(array, jax.Array) and array.sharding == self.by_rows:
             return array
         if array.shape[axis] < size:
-            array = np.pad(array, [(0, (size - length) * (i == axis)) for i, length in enumerate(array.shape)])
+            padding = [(0, (size - length) * (i == axis)) for i, length in enumerate(array.shape)]
+            array = array.__array_namespace__().pad(array, padding)
         return jax.device_put(array, NamedSharding(self.mesh, PartitionSpec(*[None] * axis, AXIS)))
 
     def keep_by_rows(self, tree: Any) -> Any:

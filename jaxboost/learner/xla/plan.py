@@ -76,8 +76,8 @@ class Features(NamedTuple):
     n_values: Array  # the last bin
     is_categorical: Array
     usable: Array
-    monotone: Array | None
-    interactions: Array | None  # (sets, d)
+    monotone: Array  # or None
+    interactions: Array  # (sets, d), or None
 
 
 class Rules(NamedTuple):

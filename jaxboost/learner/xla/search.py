@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxboost.learner.interface import Array
 from jaxboost.learner.xla import draws
 from jaxboost.learner.xla.categories import search_categories
 from jaxboost.learner.xla.histogram import unpack
@@ -16,19 +17,19 @@ from jaxboost.learner.xla.scoring import UNSEEN, Node, Offer
 class Limits(NamedTuple):
     """What the path from the root imposes on a node. Each is None without its constraint."""
 
-    bounds: jax.Array | None  # (2, K)
-    open_sets: jax.Array | None  # (sets,) bool: the interaction sets that hold the whole path
+    bounds: Array | None  # (2, K)
+    open_sets: Array | None  # (sets,) bool: the interaction sets that hold the whole path
 
 
 class Split(NamedTuple):
     """A node's chosen `Offer`. If it has none, ``feature`` is -1 and the rest is 0."""
 
-    feature: jax.Array
-    gain: jax.Array
-    threshold: jax.Array
-    missing: jax.Array
-    categories: jax.Array
-    may_swap: jax.Array
+    feature: Array
+    gain: Array
+    threshold: Array
+    missing: Array
+    categories: Array
+    may_swap: Array
 
 
 def _search_numbers(node: Node, cells: jax.Array, n_values: jax.Array, direction: jax.Array, seed: jax.Array) -> Offer:
@@ -101,7 +102,7 @@ def best_split(
     best, is_split = position[feature], merit[feature] > -jnp.inf
     offer = jax.tree.map(lambda field: jnp.where(is_split, field[best], jnp.zeros((), field.dtype)), offers)
     open_sets = None
-    if limits.open_sets is not None and features.interactions is not None:
+    if limits.open_sets is not None:
         open_sets = jnp.stack([limits.open_sets & features.interactions[:, feature]] * 2)
     split = Split(jnp.where(is_split, feature, -1), *(getattr(offer, name) for name in Split._fields[1:]))
     return split, Limits(node.child_bounds(offer.left, is_split * directions[feature]), open_sets)
