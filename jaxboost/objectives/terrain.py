@@ -27,7 +27,7 @@ class Terrain:
     radius: np.ndarray  # how far the quadratic model is trusted
     slope: np.ndarray  # the mean |g|
     curvature: np.ndarray  # the mean |h|, with spikes cut off
-    cap: np.ndarray  # the median |g| where most rows are concave, else inf
+    cap: np.ndarray  # a low quantile of |g| where most rows are concave, else inf
     rough: bool  # kinked or non-convex: h does not tell how g changes over the reach
     loss_unit: float  # a typical row's change of loss over the reach
 
@@ -103,7 +103,7 @@ def _look(
 
 def _cap(g: np.ndarray) -> np.ndarray:
     """In the tails of a redescending loss, the few rows near their minimum would drown the others."""
-    return np.array([np.median(np.abs(column[column != 0])) for column in g.T])
+    return np.array([np.quantile(np.abs(column[column != 0]), 0.1) for column in g.T])
 
 
 def first_order(terrain: Terrain) -> np.ndarray:
