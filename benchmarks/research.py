@@ -43,7 +43,9 @@ def cox(folder):
         data = jb.Dataset(X, y, extras={"event": event})
         for train, test in KFold(5, shuffle=True, random_state=0).split(X):
             settings = {"n_estimators": 100, "learning_rate": 0.05, "max_depth": 3}
-            ours = jb.train(typed_cox, data.take(train), min_samples_leaf=1, **settings, **UNSAMPLED).predict(X[test])
+            # XGBoost's penalties are 1 in units of h. Ours count average rows, and a row's h averages the event rate.
+            same = dict.fromkeys(("reg_lambda", "min_child_weight"), 1 / event[train].mean()) | UNSAMPLED
+            ours = jb.train(typed_cox, data.take(train), min_samples_leaf=1, **settings, **same).predict(X[test])
             peer = xgboost.XGBRegressor(objective="survival:cox", **settings)
             theirs = peer.fit(X[train], np.where(event, y, -y)[train]).predict(X[test], output_margin=True)
             with jax.enable_x64(True):

@@ -1,7 +1,7 @@
-"""Whom does a treatment help? The varying-coefficient model y = level(x) + effect(x) * (treated - propensity(x)).
+"""Whom does a treatment help? The varying-coefficient model y = level(x) + effect(x) * treated.
 
-Sicker patients are treated more often. Centring the treatment on its probability keeps errors in the level out of
-the effect. The baseline subtracts one model per arm. The patients are simulated, so the true effect is known.
+Sicker patients are treated more often, so the level and the effect are tied together: the full Hessian moves them
+jointly. The baseline subtracts one model per arm. The patients are simulated, so the true effect is known.
 """
 
 import numpy as np
@@ -11,8 +11,8 @@ import jaxboost as jb
 
 
 @jb.objective(outputs=("level", "effect"))
-def varying_coefficient(pred, y, surprise):
-    return (y - pred[0] - pred[1] * surprise) ** 2
+def varying_coefficient(pred, y, treated):
+    return (y - pred[0] - pred[1] * treated) ** 2
 
 
 def patients(n, rng):
@@ -27,9 +27,7 @@ def main(small=False):
     settings = {"n_estimators": 60, "max_depth": 3} if small else {}
     (X, y, treated, _), (X_new, _, _, effect) = patients(n, rng), patients(n, rng)
 
-    propensity = jb.cv(jb.losses.logistic, X, treated, folds=3, **settings).oof
-    data = jb.Dataset(X, y, extras={"surprise": treated - propensity})
-    model = jb.train(varying_coefficient, data, hessian="full", **settings)
+    model = jb.train(varying_coefficient, jb.Dataset(X, y, extras={"treated": treated}), hessian="full", **settings)
     with_it, without = (
         jb.train(jb.losses.squared, X[arm], y[arm], **settings).predict(X_new) for arm in (treated, ~treated)
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).resolve().parents[1] / "jaxboost"
-BOTTOM_UP = [
+BOTTOM_UP = "cluster compiling threads < data < learner < objectives < losses < model < training < sklearn plot export"
     "compiling threads cluster",
     "data",
     "learner",
@@ -18,7 +18,7 @@ BOTTOM_UP = [
     "training",
     "sklearn plot export",
 ]
-LEVEL = {layer: level for level, layers in enumerate(BOTTOM_UP) for layer in layers.split()}
+LEVEL = {layer: level for level, layers in enumerate(BOTTOM_UP.split("<")) for layer in layers.split()}
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 PEERS = {"xgboost", "lightgbm", "catboost", "ngboost", "hessboost", "bonsai", "shap"}
 
