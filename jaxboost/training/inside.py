@@ -10,7 +10,7 @@ from jaxboost.training.splits import count_units, fold_of_rows, splits_of
 
 def train_with_inside_rows(job: Job, settings: Settings) -> Model:
     rows, origin = job.rows, find_origin(job, job.rows)
-    n_folds = min(5, count_units(rows.targets))
+    n_folds = min(5, max(job.engine.cluster.gather(count_units(rows.targets))))
     if n_folds < 2:
         return Loop([Booster(job, settings, rows, None, origin)], min(settings.n_estimators, 100), None).run().model()
     splits = splits_of(fold_of_rows(rows.targets, n_folds, settings.random_state), n_folds)
