@@ -1,26 +1,35 @@
 """Compiled XLA programs, kept across fits under a fingerprint of what they compute."""
 
 import contextlib
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
+from jaxlib import xla_client
 
 _CAPACITY = 256
+# YNNPACK brings its own threads, and is a third slower on the short rows of a softmax.
+_SERIAL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
 _compiled: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.Lock()
 
 
+@functools.cache
 def host() -> Any:
-    return jax.local_devices(backend="cpu")[0]
+    """A CPU device that computes on the calling thread.
+
+    JAX's own hands each call to another thread, which costs more than a small pass, and loses the cache.
+    """
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
 
 
 @contextlib.contextmanager
 def precise(device: Any = None) -> Iterator[None]:
     """Use float64 and ``device``, the CPU by default, in this thread and this block alone."""
-    with jax.enable_x64(True), jax.default_device(device or host()):
+    with jax.enable_x64(True), jax.default_device(device or jax.local_devices(backend="cpu")[0]):
         yield
 
 
@@ -34,7 +43,7 @@ def compiled(key: Hashable, fn: Callable[..., Any], *arguments: Any, serial: boo
     with _lock:
         program = _compiled.get(key)
     if program is None:
-        options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if serial else None
+        options = _SERIAL if serial else None
         # JAX caches traces by function, so only a new function sees the current captured values.
         program = jax.jit(lambda *values: fn(*values)).lower(*arguments).compile(options)
     with _lock:
