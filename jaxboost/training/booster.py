@@ -83,6 +83,7 @@ class Booster:
         self.origin = origin = origin or find_origin(job, rows, self._scores)
         self.first = job.prior.n_estimators if job.prior else 0
         self.rounds: list[Round] = []
+        self.valid_factor = np.ones(job.k)  # the share of each tree that the validation scores get: see `Calibration`
         params = job.prior.loss_params if job.prior else job.objective.params
         self.start_params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
         self._parameters = None
@@ -119,7 +120,7 @@ class Booster:
             values = step.advance(leaf, tree.weight, tree.bounds, outputs, rate)
             trees.append(Grown(tree, values, outputs, gain_unit))
             if valid is not None and self.valid is not None:
-                valid_total = valid.value(Move(learner.route(tree, self.valid.bins), values))
+                valid_total = valid.value(Move(learner.route(tree, self.valid.bins), values * self.valid_factor))
                 valid.commit()
         state = {"way": [self.settings.step, self.settings.hessian], "kind": step.kind}
         if self._parameters is not None:
@@ -150,6 +151,11 @@ class Booster:
 
     def valid_scores(self) -> np.ndarray:
         return self._sets["valid"].raw()
+
+    def reset_valid(self, raw: np.ndarray) -> float:
+        """Replace the validation scores, and return their total loss."""
+        self._sets["valid"].reset(raw)
+        return float(self._sets["valid"].value())
 
     def _first_step(self, origin: Origin) -> NewtonStep:
         settings, scores = self.settings, self._scores

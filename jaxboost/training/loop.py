@@ -12,6 +12,7 @@ import numpy as np
 from jaxboost.model.forest import Forest
 from jaxboost.model.model import Model
 from jaxboost.training.booster import Booster
+from jaxboost.training.calibration import Calibration
 
 History = dict[str, dict[str, list[float]]]
 
@@ -35,12 +36,13 @@ class State:
 class Loop:
     """Runs boosters until the rounds are done, the validation score stalls for ``patience``, or a callback stops."""
 
-    def __init__(self, boosters: Sequence[Booster], n_rounds: int, patience: int | None) -> None:
-        self.boosters, self._most, self._patience = boosters, n_rounds, patience
+    def __init__(
+        self, boosters: Sequence[Booster], n_rounds: int, patience: int | None, calibration: Calibration | None = None
+    ) -> None:
+        self.boosters, self._most, self._patience, self._calibration = boosters, n_rounds, patience, calibration
         self._job, self._settings = boosters[0].job, boosters[0].settings
         self.records: list[list[dict[str, dict[str, float]]]] = []  # by round and booster
         self.best, self.interrupted = 0, False
-        self.best_valid_scores: list[np.ndarray] = []
         self._metric = self._settings.early_stopping_metric or "loss"
         self._sign = -1 if any(m.maximize and m.name == self._metric for m in self._settings.metrics) else 1
         sizes = np.array([1.0 if b.valid is None else b.valid_weight for b in boosters])
@@ -54,14 +56,19 @@ class Loop:
         """The rounds that the model keeps."""
         return len(self.records) if self._patience is None else self.best or len(self.records)
 
-    def run(self, keep_valid_scores: bool = False) -> "Loop":
+    @property
+    def best_loss(self) -> float:
+        """The score that stopping watches, at the best round; lower is better."""
+        return self._watched[self.best - 1] if self.best else np.inf
+
+    def run(self) -> "Loop":
         """On Ctrl-C, the KeyboardInterrupt carries the rounds so far as its ``model``."""
         bar, started = None, time.monotonic()
         try:
             while len(self.records) < self._most and not self._stalled() and not self.interrupted:
+                if self._calibration is not None:
+                    self._calibration.before_round()
                 self._record([booster.advance() for booster in self.boosters])
-                if keep_valid_scores and self.best == len(self.records):
-                    self.best_valid_scores = [booster.valid_scores() for booster in self.boosters]
                 self._call_back()
                 if bar is None and (self._settings.verbose or time.monotonic() - started > _QUIET_SECONDS):
                     bar = self._progress_bar()
@@ -94,6 +101,7 @@ class Loop:
         n_rounds, history = self.n_kept if n_rounds is None else n_rounds, self.history(member)
         forests = [booster.forest(n_rounds) for booster in boosters]
         forest = forests[0] if len(forests) == 1 else Forest.average(forests)
+        forest = forest if self._calibration is None else self._calibration.corrected(forest)
         by_booster = [[booster.params(r) for r in range(n_rounds + 1)] for booster in boosters]
         stacked = [jax.tree.map(lambda *rounds: np.stack(rounds), *rounds) for rounds in by_booster]
         params = jax.tree.map(lambda *members: np.mean(members, axis=0), *stacked)

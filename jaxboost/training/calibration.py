@@ -1,0 +1,104 @@
+"""Correct a model's over-confidence on held-out rows, from nothing but the loss's values.
+
+Trees fit their own rows too well, so a learned scale comes out too small and a probability too extreme. Each output's
+sum of trees is therefore shrunk and shifted. Both numbers follow the held-out loss while the trees grow, so early
+stopping judges the corrected model, and a mean may go on improving after its scale has begun to collapse.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxboost.model.forest import Forest
+from jaxboost.training.booster import Booster
+
+_EVERY = 8  # rounds
+_FEW_OUTPUTS = 4  # more outputs share one factor and get no shifts of their own
+_LEAST_FACTOR = 0.5  # and none is above 1, since a step outwards could leave the loss's domain
+# Moves are in reaches, the loss's own unit. A mean of n rows is uncertain by about _NOISE / sqrt(n) of them.
+_TRIAL, _LONGEST, _NOISE = 0.25, 1.0, 2.5
+_LARGEST_TRIAL_FACTOR = 0.1
+
+
+class Correction(NamedTuple):
+    """The sum of trees f becomes ``factor * f + shift``. Both are (K,)."""
+
+    factor: np.ndarray
+    shift: np.ndarray
+
+    def of(self, f: np.ndarray) -> np.ndarray:
+        return self.factor * f + self.shift
+
+
+class Calibration:
+    """One correction for all the boosters, whose validation scores it keeps corrected."""
+
+    def __init__(self, boosters: Sequence[Booster]) -> None:
+        job = boosters[0].job
+        self._boosters, self._k, self._cluster = boosters, job.k, job.engine.cluster
+        self._now = Correction(np.ones(job.k), np.zeros(job.k))
+        self._by_round = [self._now]
+        self._starts = [booster.valid.raw + booster.origin.base for booster in boosters if booster.valid is not None]
+        self._sums: list[np.ndarray] = []  # of the trees, uncorrected, on each booster's validation rows
+        self._total = np.nan
+
+    def before_round(self) -> None:
+        n_rounds = len(self._boosters[0].rounds)
+        if n_rounds and n_rounds % _EVERY == 0 and self._boosters[0].settings.step != "newton":
+            self._update()
+        self._by_round.append(self._now)
+
+    def corrected(self, forest: Forest) -> Forest:
+        """Apply the correction of the forest's last round. The leaves share the shift, so the start value stays."""
+        factor, shift = self._by_round[forest.n_rounds]
+        shares = forest.moves / np.maximum(forest.moves.sum(0), 1)
+        added = (shares * shift)[forest.tree_of_node] * ~forest.is_split[:, None]
+        return replace(forest, value=forest.value * factor + added)
+
+    def _update(self) -> None:
+        """One step of coordinate descent for each number."""
+        boosters, now = self._boosters, self._now
+        self._sums = [
+            (booster.valid_scores() - start - now.shift) / now.factor
+            for booster, start in zip(boosters, self._starts, strict=True)
+        ]
+        sums = np.concatenate(self._sums)
+        moments = np.stack([np.full(self._k, len(sums)), sums.sum(0), np.square(sums).sum(0)])
+        n, total, squares = sum(self._cluster.gather(moments))
+        mean, noise = total / n, _NOISE / np.sqrt(n[0])
+        reach = np.mean([booster.rounds[-1].state["terrain"]["reach"] for booster in boosters], axis=0)
+        variance = np.maximum(squares / n - mean**2, 0) / reach**2
+        self._total = self._try(now)
+        is_few = self._k <= _FEW_OUTPUTS
+        for chosen in np.eye(self._k) if is_few else np.ones((1, self._k)):
+            if is_few:
+                self._descend(Correction(0 * chosen, chosen * reach), _TRIAL, noise, -_LONGEST, _LONGEST)
+            spread = np.sqrt(variance @ chosen / chosen.sum())
+            if spread > noise:  # shrink about the mean, which leaves the best shift as it is
+                factor, trial = self._now.factor[chosen.argmax()], min(_TRIAL, _LARGEST_TRIAL_FACTOR * spread)
+                low, high = max((_LEAST_FACTOR - factor) * spread, -_LONGEST), min((1 - factor) * spread, _LONGEST)
+                self._descend(Correction(chosen / spread, -chosen * mean / spread), trial, noise, low, high)
+        self._try(self._now)
+        for booster in boosters:
+            booster.valid_factor = self._now.factor
+
+    def _descend(self, direction: Correction, trial: float, noise: float, low: float, high: float) -> None:
+        """Move towards the minimum of a parabola, but stop short by as much as noise could explain."""
+
+        def moved(length: float) -> Correction:
+            return Correction(*(now + length * change for now, change in zip(self._now, direction, strict=True)))
+
+        below, above = (self._try(moved(length)) - self._total for length in (-trial, trial))
+        # A coupled loss may ignore a shift altogether, and then all that is left is rounding.
+        if not 1e-10 * abs(self._total) < abs(below - above) < np.inf:
+            return
+        best = trial * (below - above) / (2 * max(below + above, 1e-3 * abs(below - above)))
+        length = float(np.clip(best - np.clip(best, -noise, noise), low, high))
+        if length and -np.inf < (total := self._try(moved(length))) < self._total:
+            self._now, self._total = moved(length), total
+
+    def _try(self, correction: Correction) -> float:
+        parts = zip(self._boosters, self._starts, self._sums, strict=True)
+        return sum(booster.reset_valid(start + correction.of(f)) for booster, start, f in parts)
