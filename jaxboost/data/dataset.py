@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -18,6 +18,8 @@ from jaxboost.data.schema import Feature, Schema
 from jaxboost.data.tables import Table, read_table, take_rows
 from jaxboost.data.targets import Targets
 from jaxboost.data.values import Level
+
+Assign = Callable[[Any, Binning], Bins]
 
 _THREADED_ENTRIES = 2**16  # below this, handing work to a thread costs more than it saves
 
@@ -116,6 +118,7 @@ class Dataset:
         n_threads: int = 1,
         schema: Schema | None = None,
         gather: Gather | None = None,
+        assign: Assign | None = None,
     ) -> tuple[Schema, Bins]:
         """The schema and the bins for training. Rows of weight 0 get bins, but have no say in either.
 
@@ -126,15 +129,16 @@ class Dataset:
             schema: one to use instead of inferring it, which settles the categorical features too.
             gather: returns every process's value of its argument, so that all agree on the result. Such a result is
                 not kept, since it depends on the other processes.
+            assign: looks up the bins of ``X`` as it was given, if that is a matrix of plain floats.
         """
         if isinstance(max_bin, bool) or not isinstance(max_bin, Integral) or not 2 <= max_bin <= MAX_BIN:
             raise ValueError(f"max_bin must be a whole number from 2 to {MAX_BIN}, but it is {max_bin!r}.")
         categorical = _as_keys(categorical_features)
         if gather is not None:
-            return self._bin(int(max_bin), categorical, n_threads, schema, gather)
-        key = (max_bin, schema or tuple(map(repr, categorical)))  # repr tells the mask True from the position 1
+            return self._bin(int(max_bin), categorical, n_threads, schema, gather, assign)
+        key = (max_bin, assign, schema or tuple(map(repr, categorical)))  # repr tells the mask True from the position 1
         if key not in self._binned:
-            self._binned[key] = self._bin(int(max_bin), categorical, n_threads, schema, lambda value: [value])
+            self._binned[key] = self._bin(int(max_bin), categorical, n_threads, schema, lambda value: [value], assign)
         return self._binned[key]
 
     def binned_like(self, schema: Schema, binning: Binning, n_threads: int = 1) -> Bins:
@@ -150,13 +154,21 @@ class Dataset:
         return read_table(self._X)
 
     def _bin(
-        self, max_bin: int, categorical: list[Any], n_threads: int, schema: Schema | None, gather: Gather
+        self,
+        max_bin: int,
+        categorical: list[Any],
+        n_threads: int,
+        schema: Schema | None,
+        gather: Gather,
+        assign: Assign | None,
     ) -> tuple[Schema, Bins]:
         rows, n_rows = self._weighted_rows()
         _require_rows(*np.sum(gather((len(self), n_rows)), axis=0))
         schema = schema or infer_schema(self._table, rows, categorical, gather)
         data, n_threads = self._encoded(schema), self._threads(n_threads)
         binning = find_binning(data, rows, n_rows, schema, max_bin, n_threads, gather)
+        if assign is not None and isinstance(data, np.ndarray):
+            return schema, assign(self._X, binning)
         return schema, assign_bins(data, len(self), binning, n_threads)
 
     def _encoded(self, schema: Schema) -> Any:

@@ -12,7 +12,6 @@ from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis, programs
 from jaxboost.objectives.arguments import require_all_used
 from jaxboost.objectives.loss import Context, Loss, weighted_targets
-from jaxboost.objectives.passes import Dials
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import HostScores
 from jaxboost.objectives.spec import Objective, objective
@@ -82,7 +81,7 @@ def training_curvature(loss: Any, pred: Any, y: Any, **extras: Any) -> np.ndarra
         scores.reset(raw)
         terrain = survey(sample, raw[sample.rows], Terrain.assumed(np.ones(bound.k)), scores.context, blind=True)
         scores.derive("probe" if bound.coupled else "diagonal", "rough", terrain.dials)
-    dials = Dials(*terrain.dials)
+    dials = terrain.dials
     curvature = scores.hess / (dials.scale * dials.unit**2)
     return curvature[:, 0] if bound.objective.n_outputs is None else curvature
 

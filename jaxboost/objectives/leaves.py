@@ -6,10 +6,20 @@ from typing import Any
 import numpy as np
 
 from jaxboost.learner.interface import Array
+from jaxboost.objectives.programs import fused
 from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.search import line_search
 
 _DEVICE_TRIALS = 8
+
+
+@fused
+def _penalised(sums: Array, values: Array, ridge: Array, alpha: float, radius: Array, moves: Array) -> Any:
+    """Each leaf's objective and its gradient at ``values``, from the sums of a probe there."""
+    xp = sums.__array_namespace__()
+    inner = xp.clip(values, -radius, radius)
+    penalty = (ridge * inner * (values - inner / 2) + alpha * xp.abs(values)).sum(1)
+    return sums[:, 0] + penalty, (sums[:, 1:] + ridge * inner + alpha * xp.sign(values)) * moves
 
 
 @dataclass(eq=False)
@@ -65,10 +75,8 @@ class Leaves:
 
         def measure(values: Array) -> tuple[Array, Array]:
             sums = self.scores.probe(Move(self.leaf, values), cap)
-            inner = xp.clip(values, -self.radius, self.radius)
-            penalty = (self.ridge * inner * (values - inner / 2) + self.alpha * xp.abs(values)).sum(1)
-            value = self._per_search(sums[:, 0] + penalty)
-            grad = (sums[:, 1:] + self.ridge * inner + self.alpha * xp.sign(values)) * self.moves
+            value, grad = _penalised(sums, values, self.ridge, self.alpha, self.radius, self.moves)
+            value = self._per_search(value)
             return value if by_value else 0 * value, grad
 
         def along(start: Array, direction: Array, value: Array, grad: Array) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from jaxlib import xla_client
 
 _CAPACITY = 256
@@ -52,6 +53,12 @@ def compiled(key: Hashable, fn: Callable[..., Any], *arguments: Any, serial: boo
         if len(_compiled) > _CAPACITY:
             _compiled.popitem(last=False)
     return program
+
+
+def fused(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Run ``fn`` as written if its first argument is a NumPy array, and as one program if it is a JAX array."""
+    program = jax.jit(fn)
+    return functools.wraps(fn)(lambda first, *rest: (fn if isinstance(first, np.ndarray) else program)(first, *rest))
 
 
 def padded_size(n: int) -> int:

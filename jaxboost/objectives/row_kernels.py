@@ -77,6 +77,12 @@ def add_derivatives(leaf: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: 
 @kernel(_nrt=False)
 def add_slopes(leaf: np.ndarray, terms: np.ndarray, g: np.ndarray, sums: np.ndarray) -> None:
     """Add each row's term and g to its leaf's row of ``sums``. The single term of coupled rows goes to any leaf."""
+    if g.shape[1] == 1 and len(terms) >= len(leaf):
+        for i in range(len(leaf)):
+            at = 2 * np.uint64(leaf[i])
+            sums.flat[np.uint64(at)] += terms[i]
+            sums.flat[np.uint64(at + 1)] += g.flat[i]
+        return
     for i in range(len(leaf)):
         row = sums[np.uint32(leaf[i])]
         if i < len(terms):

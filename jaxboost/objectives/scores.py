@@ -10,7 +10,7 @@ from jaxboost.cluster import Cluster
 from jaxboost.learner.interface import Array
 from jaxboost.objectives import passes, row_kernels
 from jaxboost.objectives.loss import Context, Loss
-from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.programs import padded_size
 from jaxboost.threads import spread
 
@@ -54,7 +54,7 @@ class Scores(Protocol):
     def terms(self, move: Move | None = None) -> np.ndarray:
         """The weighted loss of each of this process's rows, on the host."""
 
-    def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> Array:
+    def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> Array:
         """Fill `grad` and `hess`; return the total loss, the sums of |grad| and |hess| by column, and that of grad**2."""
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
@@ -67,11 +67,15 @@ class Scores(Protocol):
         """The gradient of the total loss with respect to the loss's parameters, on the host."""
 
 
-def _aligned(shape: tuple[int, int]) -> np.ndarray:
-    """Zeros that XLA can read in place, which needs a 64-byte boundary."""
-    memory = np.zeros(shape[0] * shape[1] + 8)
-    start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + shape[0] * shape[1]].reshape(shape)
+class _Buffer:
+    """One piece of memory, which Numba writes as ``rows`` and XLA reads as ``blocks``."""
+
+    def __init__(self, n_blocks: int, size: int, loss: Loss) -> None:
+        memory = np.zeros(n_blocks * size * loss.k + 8)
+        start = -memory.ctypes.data % 64 // 8  # XLA shares only what starts on a 64-byte boundary
+        blocks = memory[start : start - 8].reshape(n_blocks, size, loss.k)
+        self.rows, self.blocks = blocks.reshape(-1, loss.k), jax.device_put(list(blocks), loss.device, may_alias=True)
+        assert [block.unsafe_buffer_pointer() for block in self.blocks] == [block.ctypes.data for block in blocks]
 
 
 class HostScores:
@@ -84,7 +88,8 @@ class HostScores:
         self._size = max(n, 1) if loss.coupled else padded_size(-(-n // max(1, -(-n // most))))
         self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]
         self._data = [loss.data(rows, self._size) for rows in self._rows]
-        self._scores, self._trial = (_aligned((len(self._rows) * self._size, loss.k)) for _ in range(2))
+        self._scores, self._trial = (_Buffer(len(self._rows), self._size, loss) for _ in range(2))
+        self._constants: dict[type, tuple[Any, jax.Array]] = {}
         self.grad = self.hess = np.empty((0, 0), np.float32)
         self._curvature = [self.hess] * len(self._rows)
         counts = np.array([n, loss.divisor])
@@ -93,11 +98,11 @@ class HostScores:
 
     def reset(self, raw: np.ndarray) -> None:
         n = self.loss.n
-        self._scores[:n] = raw
-        self._scores[n:] = self._trial[n:] = self._scores[n - 1 : n]
+        self._scores.rows[:n] = raw
+        self._scores.rows[n:] = self._trial.rows[n:] = self._scores.rows[n - 1 : n]
 
     def raw(self, rows: np.ndarray | None = None) -> np.ndarray:
-        return self._scores[: self.loss.n].copy() if rows is None else self._scores[rows]
+        return self._scores.rows[: self.loss.n].copy() if rows is None else self._scores.rows[rows]
 
     def root(self) -> np.ndarray:
         return np.zeros(self.loss.n, np.int32)
@@ -117,14 +122,17 @@ class HostScores:
         spread(lambda block: parts.__setitem__(block, self._terms(block, move)), len(self._rows), self._n_threads)
         return np.concatenate(parts)
 
-    def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> np.ndarray:
+    def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> np.ndarray:
         n, k, how = self.loss.n, self.loss.k, (kind, treatment)
         width = k * (k + 1) // 2 if kind == "full" else k
         if self.hess.shape != (n, width):
             self.grad, self.hess = np.empty((n, k), np.float32), np.empty((n, width), np.float32)
+        stacked = self._on_device(dials)
 
         def add(block: int, rows: slice, sums: np.ndarray) -> None:
-            *results, self._curvature[block] = map(np.asarray, self._pass(passes.derivatives, how, block, move, dials))
+            *results, self._curvature[block] = map(
+                np.asarray, self._pass(passes.derivatives, how, block, move, stacked)
+            )
             row_kernels.collect(*results, self.grad[rows], self.hess[rows], sums)
 
         return self._sum(add, (2 + k + width,))
@@ -136,8 +144,10 @@ class HostScores:
         return self._sum(add, (n_nodes, 2 * self.loss.k + self.hess.shape[1]))
 
     def probe(self, move: Move, cap: np.ndarray) -> np.ndarray:
+        limit = self._on_device(cap)
+
         def add(block: int, rows: slice, sums: np.ndarray) -> None:
-            results = self._pass(passes.slopes, (), block, move, cap)
+            results = self._pass(passes.slopes, (), block, move, limit)
             row_kernels.add_slopes(move.leaf[rows], *map(np.asarray, results), sums)
 
         return self._sum(add, (len(move.values), 1 + self.loss.k))
@@ -160,11 +170,17 @@ class HostScores:
     def _pass(self, fn: Callable[..., Any], options: tuple[str, ...], block: int, move: Move | None, *more: Any) -> Any:
         rows, scores = self._rows[block], self._scores
         if move is not None:
-            row_kernels.shift(scores[rows], move.leaf[rows], move.values, self._trial[rows])
+            row_kernels.shift(scores.rows[rows], move.leaf[rows], move.values, self._trial.rows[rows])
             scores = self._trial
-        padded = scores[rows.start : rows.start + self._size]
         with jax.enable_x64(True):  # the setting is per thread
-            return self.loss.run(fn, options, padded, *more, self._data[block], self.context)
+            return self.loss.run(fn, options, scores.blocks[block], *more, self._data[block], self.context)
+
+    def _on_device(self, constant: Any) -> jax.Array:
+        """A small argument that many passes share: XLA takes one that it holds much faster than a NumPy array."""
+        held = self._constants.get(type(constant))
+        if held is None or held[0] is not constant:
+            held = self._constants[type(constant)] = constant, self.loss.put(np.array(constant))
+        return held[1]
 
     def _sum(self, add: Callable[[int, slice, np.ndarray], None], shape: tuple[int, ...]) -> np.ndarray:
         n_blocks = len(self._rows)

@@ -13,7 +13,7 @@ from jaxboost.objectives.leaves import Leaves
 from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.terrain import Terrain, first_order, survey
+from jaxboost.objectives.terrain import Terrain, survey
 from jaxboost.objectives.trace_errors import LossError
 
 _SURVEY_EVERY = 8  # rounds, while the Newton step is trusted
@@ -39,7 +39,7 @@ class NewtonStep:
         self.n_rows, self._ridge = scores.n_rows, 1.0 if penalties.reg_lambda is None else penalties.reg_lambda
         self.total = np.nan  # the loss at the current scores
         self._sizes, self._squares = np.empty(0), 0.0
-        self._dials = np.ones((len(Dials._fields), scores.loss.k))
+        self._dials = Dials(*np.ones((len(Dials._fields), scores.loss.k)))
 
     def state(self) -> dict[str, Any]:
         """What a continued fit needs, to take the very steps that this one would."""
@@ -52,7 +52,7 @@ class NewtonStep:
     @property
     def gain_unit(self) -> float:
         """The amount of loss that counts as 1 in the derivatives held."""
-        return 1 / float(Dials(*self._dials).scale[0])
+        return 1 / float(self._dials.scale[0])
 
     @property
     def has_slope(self) -> bool:
@@ -67,7 +67,7 @@ class NewtonStep:
 
     def derivatives(self, outputs: np.ndarray, seed: int, in_sample: Array | None) -> Derivatives:
         """The input of a learner whose tree moves ``outputs``."""
-        k, dials, penalties = self.scores.loss.k, Dials(*self._dials), self.penalties
+        k, dials, penalties = self.scores.loss.k, self._dials, self.penalties
         grad, hess, grad_size, hess_size = self.scores.grad, self.scores.hess, self._sizes[:k], self._sizes[k:]
         if len(outputs) < k:
             columns = outputs
@@ -87,8 +87,8 @@ class NewtonStep:
             reg_alpha=penalties.reg_alpha * (dials.scale * dials.unit)[outputs],
             gamma=max(penalties.gamma / self.gain_unit, least_gain),
             min_child_weight=least_hess,
-            row_hess=float(mean_hess.sum()),
-            noise_gain=len(outputs) * self._squares / max(float(self._sizes[k : 2 * k].sum()), 1e-30),
+            row_hess=sum(mean_hess.tolist()),
+            noise_gain=len(outputs) * self._squares / max(sum(self._sizes[k : 2 * k].tolist()), 1e-30),
             seed=seed,
             in_sample=in_sample,
         )
@@ -117,7 +117,7 @@ class NewtonStep:
 
     def _leaves(self, leaf: Array, weight: Array, outputs: np.ndarray) -> tuple[Leaves, Array]:
         """The leaves' problem in the loss's own units, and each leaf's sum of |g|."""
-        k, dials, sums = self.scores.loss.k, Dials(*self._dials), self.scores.leaf_sums(leaf, len(weight))
+        k, dials, sums = self.scores.loss.k, self._dials, self.scores.leaf_sums(leaf, len(weight))
         moves = np.zeros(k, bool)
         moves[outputs] = True
         per_grad, cross = 1 / (dials.scale * dials.unit), None
@@ -134,7 +134,7 @@ class NewtonStep:
         if bounds is None:
             return values
         xp, every = values.__array_namespace__(), np.arange(values.shape[1])
-        bounds = bounds[:, :, np.searchsorted(outputs, every).clip(max=len(outputs) - 1)] * Dials(*self._dials).unit
+        bounds = bounds[:, :, np.searchsorted(outputs, every).clip(max=len(outputs) - 1)] * self._dials.unit
         return xp.where(np.isin(every, outputs), xp.clip(values, stretch * bounds[:, 0], stretch * bounds[:, 1]), 0.0)
 
 
@@ -213,9 +213,9 @@ class SafeStep(NewtonStep):
     def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
         least, terrain = self.penalties.min_child_weight, self.terrain
         if least is None:  # noise must not carry a leaf beyond the radius, which a quadratic loss does not have
-            least = _LEAST_CHILD * self._rarity * min(1.0, 8 * float((terrain.reach / terrain.radius).mean())) ** 2
+            least = _LEAST_CHILD * self._rarity * min(1.0, 8 * terrain.bend) ** 2
             least = min(least, self.n_rows / 20)
-        return self._ridge_rows * mean_hess, least * float(mean_hess.sum()), 0.0
+        return self._ridge_rows * mean_hess, least * sum(mean_hess.tolist()), 0.0
 
     def _newton(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array | None:
         xp, full = leaves.xp, leaves.newton()
@@ -229,7 +229,7 @@ class SafeStep(NewtonStep):
         return values if self._attempt(leaves, values, wanted) else None
 
     def _search(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
-        xp, coupled, dials = leaves.xp, self.scores.loss.coupled, Dials(*self._dials)
+        xp, coupled, dials = leaves.xp, self.scores.loss.coupled, self._dials
         tolerance = 0.2 if rate <= 0.5 else max(0.2 * (1 - rate), 1e-3)  # a shrunken step needs no precise length
         n_directions, before = 3 if coupled and self._misled else 1, self.total
         by_value = not (self._jumpy or np.isfinite(dials.cap).any())
@@ -289,8 +289,8 @@ class SafeStep(NewtonStep):
         rough = self._upcoming.rough or self._untried or self._gradient
         return self.scores.derive(self.kind, "rough" if rough else "smooth", self._upcoming_dials(), move)
 
-    def _upcoming_dials(self) -> np.ndarray:
-        return first_order(self._upcoming) if self._gradient else self._upcoming.dials
+    def _upcoming_dials(self) -> Dials:
+        return self._upcoming.first_order_dials if self._gradient else self._upcoming.dials
 
     def _settle(self) -> None:
         self.terrain, self._dials = self._upcoming, self._upcoming_dials()

@@ -39,14 +39,25 @@ class Terrain:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
-    def dials(self) -> np.ndarray:
+    def dials(self) -> Dials:
         ones, mean = np.ones_like(self.reach), self.slope / (2 * self.reach)
         share = np.where(np.isfinite(self.cap), 0.0, 1 - BLEND) if self.rough else ones
         ceiling = _CEILING * mean if self.rough else np.inf * ones
         floor = np.maximum(mean - share * self.curvature, (1 - share) * mean) if self.rough else 0 * ones
         padding, damping = (0 * ones, 0 * ones) if self.rough else (_PADDING * mean, _DAMPING / self.radius)
         scale, nudge = ones / self.loss_unit, TIE * self.reach
-        return np.stack(Dials(self.reach, scale, nudge, self.cap, share, ceiling, floor, padding, damping))
+        return Dials(self.reach, scale, nudge, self.cap, share, ceiling, floor, padding, damping)
+
+    @cached_property
+    def first_order_dials(self) -> Dials:
+        """For Friedman's step: every row has the same curvature per unit of weight."""
+        none = 0 * self.reach
+        return self.dials._replace(share=none, floor=self.slope / (2 * self.reach), padding=none, damping=none)
+
+    @cached_property
+    def bend(self) -> float:
+        """The reach over the radius: 0 for a quadratic loss."""
+        return float((self.reach / self.radius).mean())
 
 
 def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Context, blind: bool = False) -> Terrain:
@@ -104,10 +115,3 @@ def _look(
 def _cap(g: np.ndarray) -> np.ndarray:
     """In the tails of a redescending loss, the few rows near their minimum would drown the others."""
     return np.array([np.quantile(np.abs(column[column != 0]), 0.1) for column in g.T])
-
-
-def first_order(terrain: Terrain) -> np.ndarray:
-    """Dials for Friedman's step: every row has the same curvature per unit of weight."""
-    dials = Dials(*terrain.dials)
-    none = 0 * dials.share
-    return np.stack(dials._replace(share=none, floor=terrain.slope / (2 * terrain.reach), padding=none, damping=none))

@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxboost.cluster import Cluster
 from jaxboost.data.bins import Bins
-from jaxboost.data.dataset import Dataset
+from jaxboost.data.dataset import Assign, Dataset
 from jaxboost.data.tables import is_sparse, read_table
 from jaxboost.learner.interface import Learner, TreeSpec
+from jaxboost.learner.xla.binning import bins_on_device
 from jaxboost.learner.xla.learner import MAX_DEPTH, MAX_FULL_OUTPUTS, XlaLearner
 from jaxboost.learner.xla.placement import Placement
 from jaxboost.objectives.device_scores import DeviceScores
@@ -37,6 +38,9 @@ class DeviceEngine(Engine):
 
     def learner(self, bins: Bins, weight: np.ndarray | None, spec: TreeSpec) -> Learner:
         return XlaLearner(bins, weight, spec, self._placement, self.cluster.total)
+
+    def assign(self, X: Any) -> Assign | None:
+        return bins_on_device if isinstance(X, jax.Array) and X.devices() <= set(self._placement.devices) else None
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxboost.cluster import Cluster
 from jaxboost.data.bins import Bins
-from jaxboost.data.dataset import Dataset
+from jaxboost.data.dataset import Assign, Dataset
 from jaxboost.learner.cpu.learner import CpuLearner
 from jaxboost.learner.interface import Learner, TreeSpec
 from jaxboost.objectives import programs
@@ -31,6 +31,10 @@ class Engine:
     def learner(self, bins: Bins, weight: np.ndarray | None, spec: TreeSpec) -> Learner:
         return CpuLearner(bins, weight, spec, self.n_threads, self.cluster.total)
 
+    def assign(self, X: Any) -> Assign | None:
+        """The engine's own way to look up the bins of ``X``, if it has one."""
+        return None
+
     def guard(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds a fit, to explain failures that are particular to the engine."""
         return contextlib.nullcontext()
@@ -38,7 +42,10 @@ class Engine:
 
 def choose_engine(settings: Settings, data: Dataset, n_outputs: int, cluster: Cluster) -> Engine:
     n_threads, device = thread_count(settings.n_jobs), settings.device
-    if isinstance(device, str) and (device == "cpu" or (device == "auto" and jax.default_backend() == "cpu")):
+    names = set(cluster.gather(device if isinstance(device, str) and device in ("auto", "cpu") else "a JAX device"))
+    if len(names) > 1:
+        raise ValueError(f"The processes disagree on device: {sorted(names)}. They must all use the same learner.")
+    if names == {"cpu"} or (names == {"auto"} and "cpu" in cluster.gather(jax.default_backend())):
         return Engine(n_threads, cluster)
     from jaxboost.training.device_engine import device_engine
 

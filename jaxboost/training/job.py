@@ -66,7 +66,12 @@ class Job:
         schema = self.prior.schema if self.prior else None
         gather = cluster.gather if cluster.size > 1 else None
         self.schema, bins = data.binned(
-            settings.max_bin, settings.categorical_features, self.engine.n_threads, schema, gather
+            settings.max_bin,
+            settings.categorical_features,
+            self.engine.n_threads,
+            schema,
+            gather,
+            self.engine.assign(data.X),
         )
         self.rows = self._rows(data, bins)
 

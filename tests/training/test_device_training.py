@@ -11,6 +11,7 @@ import pytest
 
 import jaxboost as jb
 from jaxboost import losses
+from jaxboost.learner.xla.binning import bins_on_device
 
 DEVICE = jax.local_devices()[0]
 SETTINGS = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3}
@@ -89,6 +90,18 @@ def test_every_kind_of_loss_trains_as_on_the_host(rows, case):
     expected, model = (jb.train(loss, data, device=device, **SETTINGS, **settings) for device in ("cpu", DEVICE))
     np.testing.assert_allclose(model.history["train"]["loss"], expected.history["train"]["loss"], rtol=0.005)
     assert model.evaluate(data)["loss"] == pytest.approx(model.history["train"]["loss"][-1], rel=1e-9)
+
+
+def test_a_device_array_is_binned_there_as_on_the_host(rows, monkeypatch):
+    X, y = rows[0].astype(np.float32), rows[1]
+    X[:60, 0], X[:, 2] = [np.inf, -np.inf, 0.0, -0.0] * 15, X[:, 2].round()
+    expected = jb.train(losses.squared, X, y, device=DEVICE, **SETTINGS)
+    bins = jb.Dataset(X, y).binned()[1]
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(bins_on_device(jnp.asarray(X), bins.binning).codes, bins.codes, strict=True)
+    monkeypatch.delattr("jaxboost.data.dataset.assign_bins")
+    model = jb.train(losses.squared, jax.device_put(X, DEVICE), y, device=DEVICE, **SETTINGS)
+    np.testing.assert_array_equal(model.predict(X), expected.predict(X))
 
 
 def test_errors_name_the_row(rows):
