@@ -44,9 +44,11 @@ class Calibration:
         self._sums: list[np.ndarray] = []  # of the trees, uncorrected, on each booster's validation rows
         self._total = np.nan
 
-    def before_round(self) -> None:
-        n_rounds = len(self._boosters[0].rounds)
-        if n_rounds and n_rounds % _EVERY == 0 and self._boosters[0].settings.step != "newton":
+    def before_round(self, done: int) -> None:
+        """Choose the next round's correction. A refit on all rows finds it chosen already."""
+        if done + 1 < len(self._by_round):
+            return
+        if done and done % _EVERY == 0 and self._boosters[0].settings.step != "newton":
             self._update()
         self._by_round.append(self._now)
 

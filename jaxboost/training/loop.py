@@ -67,7 +67,7 @@ class Loop:
         try:
             while len(self.records) < self._most and not self._stalled() and not self.interrupted:
                 if self._calibration is not None:
-                    self._calibration.before_round()
+                    self._calibration.before_round(len(self.records))
                 self._record([booster.advance() for booster in self.boosters])
                 self._call_back()
                 if bar is None and (self._settings.verbose or time.monotonic() - started > _QUIET_SECONDS):
