@@ -39,7 +39,7 @@ def test_threads_and_sparsity_change_no_bit(problem, spec):
     np.testing.assert_array_equal(leaf, leaves(expected, codes, bins.binning))
     for n_threads, sparse in [(2, False), (7, False), (3, True)]:
         learner = CpuLearner(make_bins(codes, N_BINS, [20], sparse), weight / 3, spec, n_threads)
-        for _ in range(2):
+        for _ in range(6):  # enough for the learner to try one thread too
             tree, actual = learner.grow(d)
             assert_same_tree(tree, expected)
             np.testing.assert_array_equal(actual, leaf)
@@ -84,6 +84,34 @@ def test_processes_grow_the_tree_of_all_their_rows(problem, spec, monkeypatch):
             assert_same_tree(tree, expected)
             np.testing.assert_array_equal(leaf, expected_leaf[rows])
     assert calls.count(0) <= 3 + (spec.max_leaves or spec.max_depth)
+
+
+def test_the_most_bins_and_many_outputs():
+    rng = np.random.default_rng(0)
+    codes, n_bins = rng.integers(0, [[65_536], [65_535], [3]], (3, 500)), [65_536, 65_536, 3]
+    bins = make_bins(codes, n_bins, [1])
+    for k, table, rows in [(1, bins, codes), (110, make_bins(codes // 512, 128), codes // 512)]:
+        grad = np.outer(np.where(codes[0] >= 51_200, 3.0, -1.0), np.ones(k))
+        tree, leaf = CpuLearner(table, None, TreeSpec(n_outputs=k), 2).grow(make_derivatives(grad))
+        np.testing.assert_array_equal(leaf, leaves(tree, rows, table.binning))
+        np.testing.assert_array_equal(leaf == tree.right[0], codes[0] >= 51_200)
+
+
+@pytest.mark.parametrize("n_levels", [3, 32])
+def test_rows_of_unknown_levels_stay_right_though_lighter(n_levels):
+    codes = np.repeat(np.arange(1, n_levels + 2), 50)[None]
+    is_unknown = codes[0] == n_levels + 1
+    learner = CpuLearner(make_bins(codes, n_levels + 2, [0]), None, TreeSpec(max_depth=1), 1)
+    tree, leaf = learner.grow(make_derivatives(np.where(is_unknown, 5.0, -1.0)))
+    np.testing.assert_array_equal(leaf == tree.right[0], is_unknown)
+
+
+def test_no_rows_in_the_sample_or_to_route(problem):
+    codes, _, d = problem
+    learner = CpuLearner(bins := make_bins(codes, N_BINS, [20]), None, TreeSpec(), 2)
+    assert learner.route(learner.grow(d)[0], bins.take(np.arange(0))).shape == (0,)
+    tree, leaf = learner.grow(d._replace(in_sample=np.zeros(bins.n_rows, bool)))
+    assert tree.count.tolist() == [0] and not leaf.any()
 
 
 def test_derivatives_of_another_shape_are_refused():

@@ -127,8 +127,8 @@ def dense_kernel(width: int, bits: int) -> Any:
     def accumulate_dense(s: State, w: Scratch, node: int, panel: int, first_shard: int, end_shard: int) -> None:
         """Sum a node's rows in some shards into ``w.cells``, for the features of one panel.
 
-        A large panel takes two passes over each block of rows, so that the cells of a pass stay in L1. Memory is busy in
-        both: the first fetches the block's derivatives, and the second the next block's codes.
+        A large panel takes two passes over each block of rows, so that the cells of a pass stay in L1. Memory is busy
+        in both: the first fetches the block's derivatives, and the second the next block's codes.
         """
         n_columns, row_bytes = s.panel_columns[panel], s.panel_row_bytes[panel]
         step = n_columns if n_columns <= one_pass else (n_columns + 1) // 2

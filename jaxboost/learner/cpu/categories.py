@@ -5,8 +5,8 @@ Missing values count as a level. The bin of unknown levels is in no subset, so i
 
 import math
 
-from jaxboost.learner.cpu.native import F64, I32, I64, atomic_write, callee, clear, helper
-from jaxboost.learner.cpu.search import offer
+from jaxboost.learner.cpu.native import F64, I32, I64, callee, clear, helper
+from jaxboost.learner.cpu.search import draft_of, offer
 from jaxboost.learner.cpu.state import LEFT, RIGHT, UNSEEN, Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK
 
@@ -136,13 +136,13 @@ def _list_subsets(s: State, w: Scratch, node: int, planes: I32, plane: int, n_le
 
 
 @helper
-def _record_sides(s: State, node: int, planes: I32, plane: int, unknown: int, goes_left: F64) -> None:
-    left, right = s.categories + node * s.n_words, s.other_categories + node * s.n_words
+def _record_sides(s: State, node: int, draft: int, planes: I32, plane: int, unknown: int, goes_left: F64) -> None:
+    left, right = s.categories + draft * s.n_words, s.other_categories + draft * s.n_words
     clear(left, s.n_words)
     clear(right, s.n_words)
-    s.threshold[node], s.missing_left[node] = 0, UNSEEN
+    s.threshold[draft], s.missing_left[draft] = 0, UNSEEN
     if _bin_sum(s, node, planes, plane, 0, 0):
-        s.missing_left[node] = LEFT if goes_left[0] else RIGHT
+        s.missing_left[draft] = LEFT if goes_left[0] else RIGHT
     for code in range(unknown - 1):
         is_seen = _bin_sum(s, node, planes, plane, 0, code + 1) > 0
         (left if goes_left[code + 1] else right)[code >> 5] |= is_seen << (code & 31)
@@ -175,6 +175,6 @@ def search_categories(s: State, w: Scratch, node: int, feature: int, planes: I32
     for i in range(n):
         if w.order[i] != RARE:
             goes_left[w.order[i]] = best >> i & 1 if is_few else int(i <= best)
-    _record_sides(s, node, planes, plane, unknown, goes_left)
-    s.may_swap[node] = may_swap
-    atomic_write(s.node_locks + node, 0)
+    draft = draft_of(s, w.rank, node)
+    _record_sides(s, node, draft, planes, plane, unknown, goes_left)
+    s.may_swap[draft] = may_swap

@@ -5,14 +5,15 @@ A batch is a level in depth-wise growth, as far as the pool of histograms allows
 
 import numpy as np
 
-from jaxboost.learner.cpu.jobs import becomes_leader, dismiss, run_job
+from jaxboost.learner.cpu.jobs import MIN_SHARED_CYCLES, becomes_leader, dismiss, run_job
 from jaxboost.learner.cpu.native import call, callee, clear, helper
 from jaxboost.learner.cpu.quantise import choose_units
 from jaxboost.learner.cpu.sampling import TREE_FEATURES, sample_features
+from jaxboost.learner.cpu.search import adopt_best_draft
 from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, UNSEEN, Scratch, State
 
 TASKS_PER_THREAD = 8
-MIN_PIECE_ROWS = 2048  # adding a piece to a histogram costs about as much as summing 500 rows
+PIECE_COST = 2  # a piece must take this many cycles for each number of the histogram that it is added to
 
 
 @helper
@@ -136,28 +137,37 @@ def split_batch(s: State, w: Scratch) -> None:
 @helper
 def _build(s: State, w: Scratch) -> None:
     """Sum the planned histograms, in pieces that keep all threads busy."""
-    n_rows = n_pieces = 0
-    for i in range(s.n_builds):
+    n_rows, n_builds, n_shards, n_threads = 0, s.n_builds, s.n_shards, s.n_threads
+    for i in range(n_builds):
         n_rows += s.count[s.builds[i]]
-    wanted = TASKS_PER_THREAD * s.n_threads if s.n_threads > 1 else 1
-    piece_rows = max(MIN_PIECE_ROWS, n_rows * s.n_panels // wanted)
-    for i in range(s.n_builds):
-        node = s.builds[i]
-        s.n_pieces[node] = parts = min(max((s.count[node] + piece_rows // 2) // piece_rows, 1), s.n_shards)
-        for part in range(parts):
-            piece = s.pieces + 3 * (n_pieces + part)
-            piece[0], piece[1], piece[2] = node, s.n_shards * part // parts, s.n_shards * (part + 1) // parts
-        n_pieces += parts
         if s.n_sets or s.colsample_bynode < 1:
-            call(s.choose_features, s, node)
-            if s.sibling[node] >= 0:
-                call(s.choose_features, s, s.sibling[node])
-    run_job(s, w, s.build_piece, n_pieces * s.n_panels, n_rows * s.row_cost + 2 * s.n_builds * s.histogram_size)
+            call(s.choose_features, s, s.builds[i])
+            if s.sibling[s.builds[i]] >= 0:
+                call(s.choose_features, s, s.sibling[s.builds[i]])
+    # Threads keep to their own rows or to their own panels, whichever leaves less memory to pass between their caches.
+    s.by_rows = s.n_panels < n_threads or n_rows * (s.width + 1) > 2 * n_builds * s.histogram_size
+    wanted = TASKS_PER_THREAD * n_threads if n_threads > 1 and s.by_rows else 0
+    for i in range(n_builds):
+        count = s.count[s.builds[i]]
+        parts = -(-wanted * count // max(n_rows * s.n_panels * n_threads, 1)) * n_threads
+        parts = min(parts, count * s.row_cost // (PIECE_COST * s.histogram_size + MIN_SHARED_CYCLES), n_shards)
+        s.n_pieces[s.builds[i]] = max(parts - parts % n_threads if parts > n_threads else parts, 1)
+    s.n_build_pieces = 0
+    for shard in range(n_shards):
+        for i in range(n_builds):
+            parts = s.n_pieces[s.builds[i]]
+            part = -(-shard * parts // n_shards) if parts > 1 else 0
+            if shard == (n_shards * part // parts if parts > 1 else n_shards * i // n_builds):
+                piece = s.pieces + 3 * s.n_build_pieces
+                piece[0], piece[1], piece[2] = s.builds[i], n_shards * part // parts, n_shards * (part + 1) // parts
+                s.n_build_pieces += 1
+    run_job(s, w, s.build_piece, s.n_build_pieces * s.n_panels, n_rows * s.row_cost + 2 * n_builds * s.histogram_size)
 
 
 @helper
 def _enqueue(s: State, node: int) -> None:
     """Queue a node that was searched, if it has a split. Its histogram is of use only if its children are searched."""
+    adopt_best_draft(s, node)
     if s.feature[node] >= 0:
         s.priority[node] = s.gain[node] if s.best_first else s.depth[node]
         _push(s, node)
@@ -231,10 +241,10 @@ def advance(s: State, w: Scratch) -> None:
                 call(s.score_node, s, w, 0)
             if s.n_nodes == 1 or s.is_distributed:
                 run_job(s, w, s.search_builds, s.n_builds * s.n_panels, 2 * s.n_builds * s.histogram_size)
-            for i in range(s.n_builds):
-                _enqueue(s, s.builds[i])
-                if s.sibling[s.builds[i]] >= 0:
-                    _enqueue(s, s.sibling[s.builds[i]])
+            for i in range(2 * s.n_builds):
+                node = s.sibling[s.builds[i >> 1]] if i & 1 else s.builds[i >> 1]
+                if node >= 0:
+                    _enqueue(s, node)
             s.n_builds = 0
             call(s.split_batch, s, w)
         if s.n_builds:

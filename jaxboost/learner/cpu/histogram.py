@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.learner.cpu.jobs import lock
-from jaxboost.learner.cpu.native import atomic_write, call, callee, clear
+from jaxboost.learner.cpu.jobs import lock, unlock
+from jaxboost.learner.cpu.native import call, callee, clear
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS, emit_repeat, shuffle
 
@@ -80,10 +80,11 @@ def _cumulate(typing_context, planes, cells, n_cells, n_lanes, keep, width):
 def build_kernel(width: int) -> Any:
     def build_piece(s: State, w: Scratch, task: int) -> None:
         """Add one piece of a node's rows to one panel of its histogram. Whoever adds the last searches the panel."""
-        piece, panel = s.pieces + 3 * (task // s.n_panels), task % s.n_panels
+        index = task // s.n_panels if s.by_rows else task % s.n_build_pieces
+        piece, panel = s.pieces + 3 * index, task % s.n_panels if s.by_rows else task // s.n_build_pieces
         node = piece[0]
         call(s.accumulate, s, w, node, panel, piece[1], piece[2])
-        histogram, gate = s.histograms + s.slot[node] * s.histogram_size, s.slot[node] * s.n_panels + panel
+        histogram, gate = s.histograms + s.slot[node] * s.histogram_size, panel * s.n_slots + s.slot[node]
         lock(s, s.panel_locks + gate)
         done = s.pieces_done[gate]
         for i in range(s.panel_offsets[panel], s.panel_offsets[panel + 1]):
@@ -98,8 +99,8 @@ def build_kernel(width: int) -> Any:
             clear(cells, n_bins * width)
         is_last = done + 1 == s.n_pieces[node]
         s.pieces_done[gate] = 0 if is_last else done + 1
-        atomic_write(s.panel_locks + gate, 0)
+        unlock(s.panel_locks + gate)
         if is_last and node > 0 and not s.is_distributed:
-            call(s.search_panel, s, w, piece[0], panel)
+            call(s.search_panel, s, w, node, panel)
 
     return callee(build_piece, width)

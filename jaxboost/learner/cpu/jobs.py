@@ -1,56 +1,84 @@
 """Parallel loops inside one kernel call, so that a tree costs one hand-off from Python however many levels it has.
 
-One thread leads and publishes jobs; the others claim their tasks. The leader claims tasks too, and waits only for those
-that another thread has begun, so a thread that arrives late or never costs nothing.
+One thread leads and publishes jobs. Each thread owns a range of a job's tasks, so that it keeps meeting the memory that
+it has in its cache, and then helps with the others' ranges. The leader waits only for tasks that another thread has
+begun, so a thread that arrives late or never costs nothing.
 """
 
-import ctypes
-import sys
+import time
 from collections.abc import Callable
 
-from jaxboost.learner.cpu.native import (
-    I64,
+from jaxboost.learner.cpu.atomics import (
+    SCHED_YIELD,
     atomic_add,
     atomic_read,
     atomic_swap,
     atomic_write,
-    call,
-    call_c,
-    helper,
     pause,
+    yield_core,
 )
+from jaxboost.learner.cpu.native import I64, call, helper
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.threads import spread
 
-# Positions in State.signals, a cache line apart.
-ARRIVED, UNCLAIMED, COMPLETED, DISMISSED, N_SIGNALS = range(0, 40, 8)
-SPINS_BEFORE_YIELD = 512
+# Positions in State.signals, each in a cache line of its own. UNCLAIMED is the first of a counter per thread.
+LINE = 16
+ARRIVED, COMPLETED, DISMISSED, UNCLAIMED = range(0, 4 * LINE, LINE)
+SPINS_BEFORE_YIELD = 2**14  # some 0.4 ms: yielding sooner hands the core to any idle-time process for a whole slice
+MIN_CYCLES_PER_THREAD = 400_000  # less work than this does not pay for waking a thread
+SHORT_SECONDS = 0.005
+TRIAL_PERIOD = 40  # calls; two of them try the way that seems slower
 MIN_SHARED_CYCLES = 8000  # a smaller job takes longer to share than to do
 
-_yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-SCHED_YIELD = ctypes.cast(_yield, ctypes.c_void_p).value
 
+class Team:
+    """The threads that work on a state: as many of ``n_threads`` as a call of about ``cycles`` can keep busy.
 
-def run_team(work: Callable[[State, Scratch], None], s: State, scratch: list[Scratch]) -> None:
-    """Call the kernel ``work`` on a thread per scratch."""
-    s.signals.fill(0)
-    if len(scratch) == 1:
-        work(s, scratch[0])
-    else:
-        spread(lambda thread: work(s, scratch[thread]), len(scratch), len(scratch))
+    Whether sharing a short call pays depends on how far apart the cores are and on what else they do. So short calls
+    are timed both ways now and then, and run the faster way. The result is the same.
+    """
+
+    def __init__(self, s: State, n_threads: int, cycles: int) -> None:
+        s.update(n_threads=min(n_threads, max(cycles // MIN_CYCLES_PER_THREAD, 1)), sched_yield=SCHED_YIELD)
+        s.allocate(signals=UNCLAIMED + s.n_threads * LINE)
+        self.state, self.members = s, [Scratch(rank=rank) for rank in range(s.n_threads)]
+        for w in self.members:
+            w.allocate(bins=s.shard_rows)
+        self._calls, self._size = 0, len(self.members)
+        self._seconds: dict[int, float] = {}  # by the number of threads
+
+    def run(self, work: Callable[[State, Scratch], None]) -> None:
+        """Call the kernel ``work`` on each thread."""
+        s, size = self.state, self._next_size()
+        s.n_threads = size
+        s.signals.fill(0)
+        start = time.perf_counter()
+        if size == 1:
+            work(s, self.members[0])
+        else:
+            spread(lambda rank: work(s, self.members[rank]), size, size)
+        if self._calls and size == self._size:  # the first call after a change finds cold caches
+            elapsed = time.perf_counter() - start
+            self._seconds[size] = (elapsed + self._seconds.get(size, elapsed)) / 2
+        self._calls, self._size = self._calls + 1, size
+
+    def _next_size(self) -> int:
+        size, everyone = min(self._seconds, key=self._seconds.__getitem__, default=self._size), len(self.members)
+        if self._seconds.get(size, 0.0) > SHORT_SECONDS or self.state.is_distributed:
+            return everyone
+        return everyone + 1 - size if self._calls % TRIAL_PERIOD in (3, 4) else size
 
 
 @helper
 def _wait(s: State, spins: int) -> int:
     pause()
     if spins >= SPINS_BEFORE_YIELD:
-        call_c(s.sched_yield)
+        yield_core(s.sched_yield)
     return spins + 1
 
 
 @helper
 def lock(s: State, flag: I64) -> None:
-    """Take a lock; writing 0 to ``flag`` releases it."""
     spins = 0
     while atomic_swap(flag, 1):
         while atomic_read(flag):
@@ -58,17 +86,32 @@ def lock(s: State, flag: I64) -> None:
 
 
 @helper
+def unlock(flag: I64) -> None:
+    atomic_write(flag, 0)
+
+
+@helper
+def _share(n_tasks: int, n_owners: int, n_threads: int) -> int:
+    """How many of the tasks the first ``n_owners`` threads own."""
+    return -(-n_tasks * n_owners // n_threads)
+
+
+@helper
 def _work_until(s: State, w: Scratch, signal: I64, value: int) -> None:
-    spins = 0
+    spins, n_threads, signals = 0, s.n_threads, s.signals
     while atomic_read(signal) != value:
-        # A claim holds its job open, so the job's fields are read only after it.
-        unclaimed = atomic_add(s.signals + UNCLAIMED, -1) if atomic_read(s.signals + UNCLAIMED) > 0 else 0
-        if unclaimed > 0:
-            call(s.job, s, w, s.n_tasks - unclaimed)
-            atomic_add(s.signals + COMPLETED, 1)
-            spins = 0
-        else:
-            spins = _wait(s, spins)
+        done = 0
+        for turn in range(n_threads):
+            owner = (w.rank + turn) % n_threads
+            counter = signals + (UNCLAIMED + owner * LINE)
+            while atomic_read(counter) > 0:
+                unclaimed = atomic_add(counter, -1)
+                if unclaimed > 0:  # a claim holds its job open, so the job's fields are read only after it
+                    call(s.job, s, w, _share(s.n_tasks, owner + 1, n_threads) - unclaimed)
+                    done += 1
+        if done:
+            atomic_add(signals + COMPLETED, done)
+        spins = 0 if done else _wait(s, spins)
 
 
 @helper
@@ -94,5 +137,7 @@ def run_job(s: State, w: Scratch, job: int, n_tasks: int, cycles: int) -> None:
         return
     s.job, s.n_tasks = job, n_tasks
     atomic_write(s.signals + COMPLETED, 0)
-    atomic_write(s.signals + UNCLAIMED, n_tasks)
+    for owner in range(s.n_threads):
+        size = _share(n_tasks, owner + 1, s.n_threads) - _share(n_tasks, owner, s.n_threads)
+        atomic_write(s.signals + (UNCLAIMED + owner * LINE), size)
     _work_until(s, w, s.signals + COMPLETED, n_tasks)

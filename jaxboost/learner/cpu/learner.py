@@ -9,7 +9,7 @@ from jaxboost.data.bins import Bins
 from jaxboost.learner.cpu import categories, growth, rows, sampling, scan, search
 from jaxboost.learner.cpu.accumulate import cell_width
 from jaxboost.learner.cpu.histogram import build_kernel
-from jaxboost.learner.cpu.jobs import run_team
+from jaxboost.learner.cpu.jobs import Team
 from jaxboost.learner.cpu.native import address_of
 from jaxboost.learner.cpu.panels import lay_out
 from jaxboost.learner.cpu.quantise import dither_table, headroom, quantise_kernel
@@ -23,8 +23,7 @@ MAX_POOL_BYTES = 2**30
 BATCH_BYTES = 2**21  # histograms that are worked on together stay in the cache
 MIN_SLOTS, MAX_SLOTS = 16, 512
 FIRST_CAPACITY = 1023  # nodes; a tree that needs more is grown again with more room
-NOISE_ROWS = 2**13
-MIN_CYCLES_PER_THREAD = 400_000  # per tree: less work than this does not pay for waking a thread
+NOISE_ROWS = 2**13  # a sample of this many measures the noise in the gradients
 
 
 class CpuLearner:
@@ -48,24 +47,24 @@ class CpuLearner:
     ) -> None:
         n_rows = bins.n_rows if total is None else int(total(np.array([bins.n_rows], np.int64))[0])
         if n_rows > MAX_ROWS:
-            raise ValueError(
-                f"A tree can be grown on at most {MAX_ROWS:,} rows, but there are {n_rows:,}. Sample them."
-            )
+            raise ValueError(f"Trees grow on at most {MAX_ROWS:,} rows, but there are {n_rows:,}. Train on a sample.")
         if weight is not None and np.shape(weight) != (bins.n_rows,):
             raise ValueError(f"weight must have shape ({bins.n_rows},), but it has {np.shape(weight)}.")
         self._total, self._n_threads = total, n_threads
-        self._routers: weakref.WeakKeyDictionary[Bins, tuple[State, list[Scratch]]] = weakref.WeakKeyDictionary()
-        self._state = s = rows.table_state(bins, n_threads)
+        self._routers: weakref.WeakKeyDictionary[Bins, Team] = weakref.WeakKeyDictionary()
+        self._state = s = rows.table_state(bins)
         s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=total is not None)
         s.update(headroom=headroom(n_rows), dither=dither_table(spec.n_outputs))
         _set_spec(s, spec, n_rows)
-        n_cells = lay_out(s, bins)
+        n_entries = bins.codes.size if isinstance(bins.codes, np.ndarray) else len(bins.codes.cells)
+        n_cells = 3 * n_entries + min(s.max_leaves, 64) * int(s.bin_offsets[-1])
+        self._team = Team(s, n_threads, 12 * s.n_rows + n_cells * s.width // 2)
+        scratch_cells = lay_out(s, bins)
         _link_kernels(s)
         _allocate(s)
-        _allocate_nodes(s, min(2 * s.max_leaves - 1, FIRST_CAPACITY))
-        cycles = s.n_rows * (s.row_cost + 4) * 3 + min(s.max_leaves, 64) * s.histogram_size
-        s.n_threads = min(n_threads, max(cycles // MIN_CYCLES_PER_THREAD, 1))
-        self._scratch = [_new_scratch(s, n_cells) for _ in range(s.n_threads)]
+        _allocate_nodes(s, FIRST_CAPACITY, len(self._team.members))
+        for w in self._team.members:
+            _allocate_scratch(s, w, scratch_cells)
 
     def grow(self, derivatives: Derivatives) -> tuple[Tree, np.ndarray]:
         """One tree, and the node id of every row's leaf, valid until the next call."""
@@ -75,9 +74,9 @@ class CpuLearner:
             s.level_noise = _level_noise(s, self._total)
         s.stage = START
         while s.stage != DONE:
-            run_team(growth.advance, s, self._scratch)
+            self._team.run(growth.advance)
             if s.stage == OUT_OF_NODES:
-                _allocate_nodes(s, min(2 * s.max_leaves - 1, 8 * s.capacity + 7))
+                _allocate_nodes(s, 8 * s.capacity + 7, len(self._team.members))
                 s.stage = START
             elif self._total is not None:
                 _sum_over_processes(s, self._total)
@@ -100,15 +99,15 @@ class CpuLearner:
     def route(self, tree: Tree, bins: Bins) -> np.ndarray:
         """The node id of each row's leaf, for other rows with the same binning."""
         if bins not in self._routers:
-            s = rows.table_state(bins, min(self._n_threads, max(16 * bins.n_rows // MIN_CYCLES_PER_THREAD, 1)))
-            self._routers[bins] = s, [Scratch(bins=np.empty(s.shard_rows, np.uint16)) for _ in range(s.n_threads)]
-        s, scratch = self._routers[bins]
+            self._routers[bins] = Team(rows.table_state(bins), self._n_threads, 16 * bins.n_rows)
+        team = self._routers[bins]
+        s = team.state
         m, segments = len(tree.left), np.zeros((2, s.n_shards * len(tree.left)), np.int32)
         s.update(n_nodes=m, capacity=m, segment_start=segments[0], segment_size=segments[1])
         s.update(left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
         s.update(missing_left=tree.missing_left, categories=tree.categories, n_words=tree.categories.shape[1])
         s.leaf = np.empty(s.n_rows, np.int32)
-        run_team(rows.route, s, scratch)
+        team.run(rows.route)
         return s.leaf
 
 
@@ -158,10 +157,8 @@ def _link_kernels(s: State) -> None:
 def _allocate(s: State) -> None:
     size = 4 * max(s.histogram_size, 1)
     slots = min(max(POOL_BYTES // size, min(MIN_SLOTS, MAX_POOL_BYTES // size), 2), MAX_SLOTS, s.max_leaves + 1)
-    s.update(
-        n_slots=slots,
-        max_batch=1 if s.best_first else min(slots // 2, slots if s.is_distributed else -(-BATCH_BYTES // size)),
-    )
+    cached = slots if s.is_distributed else -(-BATCH_BYTES // size)  # each batch costs a sum over processes
+    s.update(n_slots=slots, max_batch=1 if s.best_first else min(slots // 2, cached))
     s.allocate(histograms=slots * s.histogram_size, slot_owner=slots, slot_features=slots * s.n_features)
     s.allocate(panel_locks=slots * s.n_panels, pieces_done=slots * s.n_panels, tree_features=s.n_features)
     s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, leaf=s.n_rows)
@@ -170,23 +167,23 @@ def _allocate(s: State) -> None:
     s.allocate(**dict.fromkeys(["reg_lambda", "reg_alpha", "ridge", "alpha", "worth"], s.n_outputs))
 
 
-def _allocate_nodes(s: State, capacity: int) -> None:
+def _allocate_nodes(s: State, capacity: int, n_threads: int) -> None:
     per_node = "left right feature threshold missing_left gain count weight parent depth may_swap score merit"
-    per_node += " baseline node_locks priority slot sibling n_pieces may_split is_parted queue"
+    per_node += " baseline priority slot sibling n_pieces may_split is_parted queue"
     sizes = dict.fromkeys(per_node.split(), 1) | dict.fromkeys(["sums", "left_sums"], s.n_lanes)
     sizes |= dict.fromkeys(["segment_start", "segment_size", "segment_weight"], s.n_shards)
     sizes |= dict.fromkeys(["categories", "other_categories"], s.n_words)
     sizes |= {"bounds": 2 * s.n_outputs * s.is_monotone, "centers": s.n_outputs, "open_sets": s.n_sets}
-    s.capacity = capacity
-    s.allocate(**{name: capacity * size for name, size in sizes.items()})
+    s.capacity = capacity = min(capacity, 2 * s.max_leaves - 1)
+    s.allocate(**{name: (capacity + n_threads * s.n_slots) * size for name, size in sizes.items()})
+    s.merit[capacity:] = -np.inf
 
 
-def _new_scratch(s: State, n_cells: int) -> Scratch:
-    w, longest = Scratch(), max(int(s.plane.max(initial=0)) + BLOCK, 2**categories.FEW_LEVELS)
-    w.allocate(cells=n_cells * s.width, bins=s.shard_rows, added=s.n_lanes, scores=longest, order=longest)
+def _allocate_scratch(s: State, w: Scratch, n_cells: int) -> None:
+    longest = max(int(s.plane.max(initial=0)) + BLOCK, 2**categories.FEW_LEVELS)
+    w.allocate(cells=n_cells * s.width, added=s.n_lanes, scores=longest, order=longest)
     w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
     w.allocate(curvatures=2 * longest, vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
-    return w
 
 
 def _set_derivatives(s: State, d: Derivatives) -> None:

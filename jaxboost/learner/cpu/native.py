@@ -1,4 +1,4 @@
-"""Pointers, structs, indirect calls and atomics for Numba kernels.
+"""Pointers, structs and indirect calls for Numba kernels.
 
 A kernel that takes one struct of pointers compiles several times faster than one that takes dozens of arrays, and a
 kernel that is called by address is compiled only when a fit needs it. Nothing here checks bounds.
@@ -197,7 +197,7 @@ def callee(function: Callable[..., Any], *variant: int) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """A function that kernels call directly. Numba would compile it anew for each literal argument if it were asked."""
+    """A function that kernels inline. It is compiled once, not once for each constant that it is called with."""
     compiled = subkernel(function, _nrt=False, forceinline=True)
     template_for = compiled.get_call_template
     compiled.get_call_template = lambda args, keywords: template_for(tuple(map(types.unliteral, args)), keywords)
@@ -228,18 +228,9 @@ def _caller(returns: types.Type) -> Any:
     return intrinsic(call)
 
 
+# call(address, *args): the arguments must have exactly the types that the callee declares.
 call = _caller(types.none)
 call_for_float = _caller(types.float64)
-
-
-@intrinsic
-def call_c(typing_context, address):
-    """Call a C function that takes no argument."""
-
-    def generate(context, builder, signature, args):
-        builder.call(builder.inttoptr(args[0], ir.FunctionType(cgutils.int32_t, []).as_pointer()), [])
-
-    return types.none(types.int64), generate
 
 
 @intrinsic
@@ -281,51 +272,3 @@ def prefetch(typing_context, pointer):
         emit_prefetch(builder, args[0])
 
     return types.none(pointer), generate
-
-
-@intrinsic
-def pause(typing_context):
-    """Tell an x86 core that this thread only waits, so that its twin thread gets the core's resources."""
-
-    def generate(context, builder, signature, args):
-        if builder.module.triple.startswith("x86_64"):
-            kind = ir.FunctionType(ir.VoidType(), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
-
-    return types.none(), generate
-
-
-@intrinsic
-def atomic_read(typing_context, pointer):
-    def generate(context, builder, signature, args):
-        return builder.load_atomic(args[0], "acquire", 8)
-
-    return pointer.item(pointer), generate
-
-
-@intrinsic
-def atomic_write(typing_context, pointer, value):
-    def generate(context, builder, signature, args):
-        builder.store_atomic(args[1], args[0], "release", 8)
-
-    return types.none(pointer, pointer.item), generate
-
-
-@intrinsic
-def atomic_add(typing_context, pointer, value):
-    """Add to an int64, and return what it was."""
-
-    def generate(context, builder, signature, args):
-        return builder.atomic_rmw("add", args[0], args[1], "acq_rel")
-
-    return types.int64(pointer, types.int64), generate
-
-
-@intrinsic
-def atomic_swap(typing_context, pointer, value):
-    """Replace an int64, and return what it was."""
-
-    def generate(context, builder, signature, args):
-        return builder.atomic_rmw("xchg", args[0], args[1], "acq_rel")
-
-    return types.int64(pointer, types.int64), generate

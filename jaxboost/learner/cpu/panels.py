@@ -20,6 +20,7 @@ MIN_COLUMNS = 4  # fewer would spend more on fetching the rows than the cache sa
 PACKED_BYTES = 16 * 1024  # the most that the cells of one packed column may take
 ROWS_PER_JOINT_VALUE = 64  # with fewer rows, unpacking would cost more than packing saves
 MAX_PACKED_BINS = 64
+ROW_SHARING_ROWS = 2**15  # with fewer rows, threads share the work by panels, so each wants one
 COPY_ROWS = 2**16
 
 
@@ -71,10 +72,11 @@ def _pack(columns: list[Column], limit: int) -> list[Column]:
     return packed + [column for column in columns if column.n_cells > min(limit // 2, MAX_PACKED_BINS)]
 
 
-def _divide(columns: list[Column], width: int, passes: int) -> list[list[Column]]:
-    """The fewest panels whose passes fit the L1 cache, about equal in columns."""
+def _divide(columns: list[Column], width: int, passes: int, wanted: int) -> list[list[Column]]:
+    """Panels of so many ``passes`` that each fit the L1 cache, ``wanted`` passes or more, about equal in columns."""
     size = 4 * width * sum(min(column.n_cells, 256) for column in columns)
-    n_passes = max(-(-len(columns) // pass_columns(width)), min(-(-size // L1_BYTES), len(columns) // MIN_COLUMNS))
+    for_speed = min(max(-(-size // L1_BYTES), wanted), len(columns) // MIN_COLUMNS)
+    n_passes = max(-(-len(columns) // pass_columns(width)), for_speed)
     n_panels = -(-n_passes // passes)
     panels: list[list[Column]] = []
     for first in range(n_panels):
@@ -134,7 +136,7 @@ def _lay_out_dense(s: State, codes: np.ndarray, n_bins: list[int]) -> tuple[list
     columns = _pack([Column(codes[j], [j], n_bins[j]) for j in np.flatnonzero(s.usable).tolist()], limit)
     # With narrow cells and a table beyond the caches, fetching a row costs most, so two passes share each fetch.
     is_fetch_bound = s.width <= 4 and s.n_rows * (len(columns) * codes.itemsize + 4 * s.width) > CACHED_TABLE_BYTES
-    panels = _divide(columns, s.width, 2 if is_fetch_bound else 1)
+    panels = _divide(columns, s.width, 2 if is_fetch_bound else 1, s.n_threads if s.n_rows < ROW_SHARING_ROWS else 1)
     n_cells = _place_cells(s, panels, n_bins, codes.itemsize == 1)
     _copy_codes(s, panels, codes.dtype)
     s.update(row_cost=len(columns) * -(-s.width // 8), accumulate=address_of(dense_kernel(s.width, 8 * codes.itemsize)))

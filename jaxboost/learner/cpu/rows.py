@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jaxboost.data.bins import Bins, SparseCodes
-from jaxboost.learner.cpu.jobs import N_SIGNALS, SCHED_YIELD, becomes_leader, dismiss, run_job
+from jaxboost.learner.cpu.jobs import becomes_leader, dismiss, run_job
 from jaxboost.learner.cpu.native import U16, U32, address_of, as_integers, call, callee, helper, prefetch
 from jaxboost.learner.cpu.state import LEFT, Scratch, State
 from jaxboost.learner.cpu.vectors import emit_repeat
@@ -24,15 +24,15 @@ _GOES_LEFT = np.arange(256)[:, None] >> np.arange(8) & 1
 SHUFFLES = (2 * np.argsort(np.where(_GOES_LEFT, np.arange(8), 15 - np.arange(8)))[..., None] + [0, 1]).astype(np.uint8)
 
 
-def table_state(bins: Bins, n_threads: int) -> State:
+def table_state(bins: Bins) -> State:
     """A state that can move the rows of ``bins``, once it has a tree and segments."""
     n, binning, codes = bins.n_rows, bins.binning, bins.codes
     # Shards must not depend on the threads, since they fix the order in which weights are summed.
     n_shards = 1 if n < 8192 else 4 * -(-n // (4 * MAX_SHARD_ROWS)) if n >= 32768 else 2
-    s = State(n_rows=n, n_shards=n_shards, shard_rows=-(-n // n_shards), n_threads=n_threads, sched_yield=SCHED_YIELD)
+    s = State(n_rows=n, n_shards=n_shards, shard_rows=-(-n // n_shards))
     s.update(n_features=binning.n_features, bin_offsets=binning.offsets, zero_bin=binning.zero_bin)
     s.update(is_categorical=binning.is_categorical, route_shard=address_of(route_shard), shuffles=SHUFFLES)
-    s.allocate(rows=2 * n_shards * s.shard_rows + BLOCK_ROWS, signals=N_SIGNALS)
+    s.allocate(rows=2 * n_shards * s.shard_rows + BLOCK_ROWS)
     if isinstance(codes, SparseCodes):
         s.update(indptr=codes.indptr, entries=codes.cells, partition=address_of(_partition_kernel(16, True)))
     else:

@@ -16,7 +16,7 @@ def mix(seed: int, position: int) -> int:
     """32 random bits."""
     bits = np.uint32((seed + position) * 0x9E3779B1)
     bits = np.uint32((bits ^ (bits >> 15) ^ seed) * 0x85EBCA6B)
-    return np.int64(np.uint32((bits ^ (bits >> 13)) * 0xC2B2AE35))
+    return int(np.int64(np.uint32((bits ^ (bits >> 13)) * 0xC2B2AE35)))
 
 
 @helper

@@ -1,7 +1,8 @@
-"""Find a node's best split. Threads search different panels, and the best offer wins whatever their order."""
+"""Find a node's best split. Threads search different panels; the best draft wins, and of equals the first feature."""
 
-from jaxboost.learner.cpu.jobs import lock
-from jaxboost.learner.cpu.native import I32, atomic_write, call, call_for_float, callee, helper
+import numpy as np
+
+from jaxboost.learner.cpu.native import I32, call, call_for_float, callee, helper
 from jaxboost.learner.cpu.sampling import THRESHOLDS, mix, split_noise, uniform
 from jaxboost.learner.cpu.state import UNSEEN, Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK, find
@@ -9,28 +10,48 @@ from jaxboost.learner.gain import GAIN_TOLERANCE
 
 
 @helper
-def offer(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int, bonus: float) -> int:
-    """Scan candidates. If one is the node's best so far, record it and give its position; else give -1.
+def draft_of(s: State, rank: int, node: int) -> int:
+    """The place in the node arrays where one thread keeps its best split for a node."""
+    return s.capacity + rank * s.n_slots + s.slot[node]
 
-    After a success the caller holds the node's lock, so that it can say which rows the candidate sends left.
-    """
-    score = call_for_float(s.scan, s, w, node, feature, planes, n)
+
+@helper
+def _beats(s: State, merit: float, feature: int, other: int) -> bool:
+    return merit > s.merit[other] or (merit == s.merit[other] and feature < s.feature[other])
+
+
+@helper
+def offer(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int, bonus: float) -> int:
+    """Scan candidates. If one beats this thread's draft, begin a new draft and give its position; else give -1."""
+    score, draft = call_for_float(s.scan, s, w, node, feature, planes, n), draft_of(s, w.rank, node)
     gain = (score - s.baseline[node]) * s.gain_unit
-    merit = gain + bonus
-    if not (merit >= s.merit[node] and gain > s.gamma and gain > GAIN_TOLERANCE * abs(s.score[node])):
+    if not (_beats(s, gain + bonus, feature, draft) and gain > max(s.gamma, GAIN_TOLERANCE * abs(s.score[node]))):
         return -1
     block = 0
     while find(w.scores[block], score) == BLOCK:
         block += 1
     best = block * BLOCK + find(w.scores[block], score)
-    lock(s, s.node_locks + node)
-    if merit < s.merit[node] or (merit == s.merit[node] and feature >= s.feature[node]):
-        atomic_write(s.node_locks + node, 0)
-        return -1
-    s.merit[node], s.gain[node], s.feature[node] = merit, gain, feature
+    s.merit[draft], s.gain[draft], s.feature[draft] = gain + bonus, gain, feature
     for lane in range(s.n_lanes):
-        s.left_sums[node * s.n_lanes + lane] = planes[lane * n + best] + w.added[lane]
+        s.left_sums[draft * s.n_lanes + lane] = planes[lane * n + best] + w.added[lane]
     return best
+
+
+@helper
+def adopt_best_draft(s: State, node: int) -> None:
+    best = node
+    for rank in range(s.n_threads):
+        draft = draft_of(s, rank, node)
+        if _beats(s, s.merit[draft], s.feature[draft], node):
+            s.merit[node], s.feature[node], best = s.merit[draft], s.feature[draft], draft
+        s.merit[draft] = -np.inf
+    s.gain[node], s.threshold[node] = s.gain[best], s.threshold[best]
+    s.missing_left[node], s.may_swap[node] = s.missing_left[best], s.may_swap[best]
+    for lane in range(s.n_lanes):
+        s.left_sums[node * s.n_lanes + lane] = s.left_sums[best * s.n_lanes + lane]
+    for i in range(s.n_words):
+        s.categories[node * s.n_words + i] = s.categories[best * s.n_words + i]
+        s.other_categories[node * s.n_words + i] = s.other_categories[best * s.n_words + i]
 
 
 @helper
@@ -76,9 +97,9 @@ def _search_numeric(s: State, w: Scratch, node: int, feature: int, planes: I32, 
             w.added[lane] = missing_left * (total[lane] - planes[(lane + 1) * plane - 1])
         best = offer(s, w, node, feature, candidates, n, bonus)
         if best >= 0:
-            s.threshold[node] = _threshold(s, planes, n_values, w.order[best] if is_drawn else best, missing_left)
-            s.missing_left[node] = missing_left if has_missing else UNSEEN
-            atomic_write(s.node_locks + node, 0)
+            draft = draft_of(s, w.rank, node)
+            s.threshold[draft] = _threshold(s, planes, n_values, w.order[best] if is_drawn else best, missing_left)
+            s.missing_left[draft] = missing_left if has_missing else UNSEEN
 
 
 @callee
@@ -109,4 +130,4 @@ def search_panel(s: State, w: Scratch, built: int, panel: int) -> None:
 
 @callee
 def search_builds(s: State, w: Scratch, task: int) -> None:
-    call(s.search_panel, s, w, s.builds[task // s.n_panels], task % s.n_panels)
+    call(s.search_panel, s, w, s.builds[task % s.n_builds], task // s.n_builds)

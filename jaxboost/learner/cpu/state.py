@@ -53,8 +53,8 @@ class State(Struct):
     n_slots: int
     slot_owner: I32  # a node, or -1
     slot_features: U8  # (n_slots, n_features): those that the owner may split on
-    panel_locks: I64  # (n_slots, n_panels)
-    pieces_done: I32  # (n_slots, n_panels)
+    panel_locks: I64  # (n_panels, n_slots)
+    pieces_done: I32  # (n_panels, n_slots)
 
     # TreeSpec.
     n_outputs: int
@@ -111,7 +111,8 @@ class State(Struct):
     leaf: I32
     shuffles: U8  # rows.SHUFFLES
 
-    # Nodes: the fields of Tree, which for an open node describe its best split so far.
+    # Nodes: the fields of Tree, which for an open node describe its best split. After the first `capacity` come the
+    # drafts: per thread and slot, the best split that the thread has found for the slot's owner.
     capacity: int
     n_nodes: int
     left: I32
@@ -136,7 +137,6 @@ class State(Struct):
     baseline: F64
     centers: F32  # (capacity, n_outputs)
     merit: F64  # the best split's gain with noise and penalties, by which features are compared
-    node_locks: I64
     priority: F64
     slot: I32  # or -1
     sibling: I32  # the node whose histogram is the parent's less this node's, or -1
@@ -155,6 +155,8 @@ class State(Struct):
     batch_chunks: int
     builds: I32  # the nodes whose histograms are being summed from rows
     n_builds: int
+    n_build_pieces: int
+    by_rows: int  # tasks run piece by piece, else panel by panel
     pieces: I32  # (node, first shard, end shard): the parts in which they are summed
 
     # Jobs.
@@ -188,6 +190,7 @@ class State(Struct):
 class Scratch(Struct):
     """One thread's own memory."""
 
+    rank: int
     cells: I32  # a panel's histogram, a cell per bin; all 0 between tasks
     bins: U16  # a segment's bins in the feature that splits it
     candidates: I32  # planes of left sums that are not a histogram's own
