@@ -14,7 +14,7 @@ from jaxboost.learner.xla.placement import Placement, resized
 from jaxboost.learner.xla.sums import float_totals, floats_by_slot
 from jaxboost.objectives import passes
 from jaxboost.objectives.loss import Context, Loss
-from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.scores import Move
 
 
@@ -108,8 +108,8 @@ class DeviceScores:
     def terms(self, move: Move | None = None) -> np.ndarray:
         return np.asarray(self._pass(passes.values, (), move)[0])[: 1 if self.loss.coupled else self.loss.n, 0]
 
-    def derive(self, kind: Hessian, treatment: str, dials: np.ndarray, move: Move | None = None) -> Array:
-        terms, self.grad, self.hess, self._curvature = self._pass(passes.derivatives, (kind, treatment), move, dials)
+    def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> Array:
+        terms, self.grad, self.hess, self._curvature = self._pass(passes.derivatives, (kind, treatment), move, np.stack(dials))
         return self._of_all(_sizes(self._n, terms, self.grad, self.hess))
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
@@ -124,7 +124,7 @@ class DeviceScores:
         gradient = self.loss.run(_parameter_gradient, (self._placement,), *arguments)
         return jax.tree.map(lambda leaf: np.asarray(self._of_all(leaf)), gradient)
 
-    def _pass(self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, *more: Any) -> list[jax.Array]:
+    def _pass(self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, *more: Any) -> list[Array]:
         scores, placement = self._scores, self._placement
         if move is not None:
             scores = self._trial = _shifted(placement, scores, move._replace(leaf=self._put_rows(move.leaf)))

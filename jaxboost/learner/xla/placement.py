@@ -48,7 +48,7 @@ class Placement:
 
     def put_rows(self, array: Any, size: int, axis: int = 0) -> jax.Array:
         """Deal out rows, after padding them with zeros if there are fewer than ``size``."""
-        if isinstance(array, jax.Array) and array.sharding == self.by_rows:
+        if getattr(array, "sharding", None) == self.by_rows:
             return array
         if array.shape[axis] < size:
             padding = [(0, (size - length) * (i == axis)) for i, length in enumerate(array.shape)]
