@@ -36,7 +36,6 @@ class Processes(Cluster):
 
     def __init__(self) -> None:
         self.rank, self.size, self.total = jax.process_index(), jax.process_count(), self._total
-        self.calls = self.bytes = 0
         self._shared: BaseException | None = None
 
     def gather(self, value: Any) -> list[Any]:
@@ -75,7 +74,6 @@ class Processes(Cluster):
         step = max(64, 1 << max(0, array.size.bit_length() - 2))
         flat = np.zeros((1, max(1, -(-array.size // step)) * step), array.dtype)
         flat[0, : array.size] = array.ravel()
-        self.calls, self.bytes = self.calls + 1, self.bytes + flat.nbytes
         sharding, program = _collective(reduce)
         with jax.enable_x64(True):
             local = jax.device_put(flat, next(iter(sharding.addressable_devices)))

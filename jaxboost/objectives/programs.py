@@ -62,6 +62,6 @@ def fused(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def padded_size(n: int) -> int:
-    """Round a row count up, by at most a quarter, so that fits of similar size share their programs."""
-    step = max(256, 1 << max(0, n.bit_length() - 3))
+    """Round a row count up, by at most an eighth, so that fits of similar size share their programs."""
+    step = max(256, 1 << max(0, n.bit_length() - 4))
     return max(1, -(-n // step)) * step

@@ -1,5 +1,6 @@
 """The raw scores of a set of rows, and the sums that a pass of the loss over them gives."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.programs import padded_size
 from jaxboost.threads import spread
 
-_BLOCK = 32768  # scores per call of XLA: few enough to stay in cache, many enough to hide the cost of a call
+_BLOCK = 65536  # scores per call of XLA: few enough to stay in cache, many enough to hide the cost of a call
 _STRIPES = 64  # blocks are summed in this many fixed stripes, so that no sum depends on the number of threads
 
 
@@ -85,7 +86,8 @@ class HostScores:
         self.loss, self.context, self._n_threads, self.cluster = loss, loss.context(), n_threads, cluster or Cluster()
         self._total = total = self.cluster.total
         n, most = loss.n, max(256, min(_BLOCK, 2 * _BLOCK // loss.k))
-        self._size = max(n, 1) if loss.coupled else padded_size(-(-n // max(1, -(-n // most))))
+        n_blocks = 1 if n <= most // 3 else 2 * math.ceil(n / most / 2)
+        self._size = max(n, 1) if loss.coupled else padded_size(math.ceil(n / n_blocks))
         self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]
         self._data = [loss.data(rows, self._size) for rows in self._rows]
         self._scores, self._trial = (_Buffer(len(self._rows), self._size, loss) for _ in range(2))

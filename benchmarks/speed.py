@@ -1,0 +1,89 @@
+"""Race every booster on every task, and print the tables of docs/benchmarks.md.
+
+python benchmarks/speed.py [TASK | predict ...] [--peers NAME,NAME] [--threads N]
+
+Binning is timed; compiling is not. With several outputs, our time is that to reach the peer's held-out loss.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from peers import PEERS, Unsupported, jaxboost_model
+from tasks import TASKS, simulated
+
+
+def timed(work, seconds=3.0):
+    """The result and the least time of up to five runs within about ``seconds``."""
+    times = []
+    while len(times) < 5 and sum(times) < seconds:
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return result, min(times)
+
+
+def fitted_peers(task, names):
+    for name in names:
+        try:
+            yield name, *timed(partial(PEERS[name], task))
+        except (Unsupported, ModuleNotFoundError):
+            continue
+
+
+def race(label, task, goal, names):
+    jaxboost_model(replace(task, rounds=10))
+    model, ours = timed(partial(jaxboost_model, task), 6.0)
+    loss, rows = task.score(model.predict(task.X_test)), []
+    if task.outputs:
+        long = jaxboost_model(replace(task, rounds=6 * task.rounds))
+        curve = np.array([task.score(stage) for stage in long.staged_predict(task.X_test)])
+    for name, predict, seconds in fitted_peers(task, names):
+        theirs, needed = task.score(predict(task.X_test)), ours
+        if task.outputs:
+            reached = np.flatnonzero(curve <= theirs)
+            needed = (
+                timed(partial(jaxboost_model, replace(task, rounds=int(reached[0]) + 1)), 1.0)[1]
+                if len(reached)
+                else np.inf
+            )
+        rows.append((seconds / needed, name, seconds, needed, theirs))
+    ratio, name, seconds, needed, _ = min(rows)
+    quality = "".join(f"{loss / row[4]:.3f}" for row in rows if row[1] == "XGBoost")
+    others = ", ".join(f"{row[1]} {row[0]:.1f}" for row in sorted(rows)[1:])
+    print(
+        f"| {label} | {needed:.2f} | {name} {seconds:.2f} | **{ratio:.1f}** | {goal} | {quality} | {others} |",
+        flush=True,
+    )
+
+
+def race_prediction(names, threads):
+    task = simulated(100_000, 28, "squared", threads=threads)
+    fitted = {name: predict for name, predict, _ in fitted_peers(task, names)} | {"ours": jaxboost_model(task).predict}
+    single = [task.X_test[i : i + 1].copy() for i in range(500)]
+    for label, batches, goal in (("predict 100k rows", [task.X_test], 2), ("predict one row", single, 1)):
+        times = {
+            name: timed(lambda f=f, batches=batches: [f(rows) for rows in batches])[1] / len(batches)
+            for name, f in fitted.items()
+        }
+        ours, order = times.pop("ours"), sorted(times, key=lambda name: (name == "CatBoost", times[name]))
+        others = ", ".join(f"{name} {times[name] / ours:.1f}" for name in order[1:])
+        best = times[order[0]]
+        print(f"| {label} | {ours:.2g} | {order[0]} {best:.2g} | **{best / ours:.1f}** | {goal} | | {others} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=[*TASKS, "predict"])
+    parser.add_argument("--peers", type=lambda text: text.split(","), default=list(PEERS))
+    parser.add_argument("--threads", type=int, default=2)
+    options = parser.parse_args()
+    print("| task | ours, s | closest peer, s | ratio | goal | loss / XGBoost's | other ratios |\n" + "|---" * 7 + "|")
+    for label in options.tasks:
+        if label == "predict":
+            race_prediction(options.peers, options.threads)
+        else:
+            make, goal = TASKS[label]
+            race(label, replace(make(), threads=options.threads), goal, options.peers)
