@@ -1,13 +1,27 @@
 """Fill the arguments of a loss, a link or a metric by name."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from jaxboost.data.targets import Targets
 from jaxboost.objectives.spec import Metric, Objective
+from jaxboost.objectives.trace_errors import LossError
 
 RESERVED = ("params", "mask", "where", "weight", "iteration", "key")
+
+
+def _parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(fn).parameters.values())
+    except ValueError:  # a builtin, such as np.exp
+        return []
+
+
+def takes_truth_first(fn: Callable[..., Any]) -> bool:
+    """Whether ``fn`` names its first argument as scikit-learn and Keras do."""
+    return [p.name for p in _parameters(fn)[:1]] == ["y_true"]
 
 
 def wanted(fn: Callable[..., Any], n_leading: int, available: Collection[str]) -> tuple[list[str], list[str]]:
@@ -15,10 +29,7 @@ def wanted(fn: Callable[..., Any], n_leading: int, available: Collection[str]) -
 
     A ``**kwargs`` takes every available name but the reserved ones.
     """
-    try:
-        parameters = list(inspect.signature(fn).parameters.values())
-    except ValueError:  # a builtin, such as np.exp
-        return [], []
+    parameters = _parameters(fn)
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     named = positional[n_leading:] + [p for p in parameters if p.kind == p.KEYWORD_ONLY]
     filled = [p.name for p in named if p.name in available]
@@ -50,7 +61,7 @@ def to_fill(role: str, fn: Callable[..., Any], n_leading: int, available: Collec
     if lacking:
         name = lacking[0]
         remedy = f"Pass a per-row column as extras={{{name!r}: ...}}, or a constant as loss_kwargs={{{name!r}: ...}}."
-        raise ValueError(f"The {role} needs the argument {name!r}, which was not given. {_SOURCES.get(name, remedy)}")
+        raise LossError(f"The {role} needs the argument {name!r}, which was not given. {_SOURCES.get(name, remedy)}")
     return filled
 
 
@@ -61,16 +72,19 @@ def loss_arguments(objective: Objective, targets: Targets, loss_kwargs: Mapping[
     available += ["params"] * (objective.params is not None)
     available += {"row": [], "group": ["weight", "mask", "where"], "all": ["weight"]}[scope]
     names = to_fill(role, objective.fn, 2, available)
+    if takes_truth_first(objective.fn):
+        message = f"The {role} is called with the prediction first, as (pred, y), but its first argument is y_true."
+        warnings.warn(message, stacklevel=2)
     if scope == "group" and targets.group is None:
-        raise ValueError(f'The {role} has scope="group", but the rows have no groups. Pass jb.Dataset(..., group=ids).')
+        raise LossError(f'The {role} has scope="group", but the rows have no groups. Pass jb.Dataset(..., group=ids).')
     if scope == "group" and "mask" not in names and "where" not in names:
-        raise ValueError(
+        raise LossError(
             f'The {role} has scope="group", so it gets groups padded to a common size. '
             "Add an argument `mask` (or `where`), and leave out the rows where it is False."
         )
     weighted = targets.weight is not None or (scope == "all" and targets.group_weight is not None)
     if scope != "row" and weighted and "weight" not in names:
-        raise ValueError(
+        raise LossError(
             f'The rows have weights, but the {role} has scope="{scope}" and no argument `weight`, so it would '
             "ignore them. Add that argument and apply it, or drop the weights."
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxboost.objectives.loss import Loss
+from jaxboost.objectives.loss import Context, Loss
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.trace_errors import LossError
@@ -49,7 +49,7 @@ def _endless(terms: np.ndarray) -> np.ndarray:
     steady = ((falls >= -1e-12 * np.abs(terms[1:])) | (rung >= last) | (rung < last - 6)).all(0)
     final, previous = falls[last - 1, column], falls[last - 2, column]
     ended_well = (last == len(falls)) | (terms[np.minimum(last + 1, len(falls)), column] == -np.inf)
-    large = previous > 1e-6 * np.abs(terms[last, column])
+    large = final > 1e-6 * np.abs(terms[last, column])
     return steady & ended_well & large & (final >= 0.99 * previous) & (terms[last, column] < terms[0])
 
 
@@ -64,12 +64,13 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
         far = [scores.terms(Move(root, _LADDER[-1] * direction[None])) for direction in directions]
         lowest = [np.where(np.isnan(terms), np.inf, terms).argmin() for terms in far if len(terms)]
         sample = Sample(loss, scores.cluster, np.unique(np.array(lowest, int)))
-    at, varies = scores.raw(sample.rows), False
+    at, first, varies = scores.raw(sample.rows), None, False
     if k > 1:  # a row that is fitted exactly may be unbounded in its scale, which no leaf of real data is
         at = at * (1 + 1e-3) + 1e-3 * (at == 0)
     for direction in [*directions, *([np.ones(k)] if k > _OUTPUTS_CHECKED else [])]:
         terms = sample.scan(_LADDER[:, None] * direction, at, scores.context)
-        varies = varies or bool((np.nan_to_num(terms - terms[0]) != 0).any())
+        first = terms[0] if first is None else first
+        varies = varies or bool((np.nan_to_num(terms - first) != 0).any())
         endless = np.flatnonzero(_endless(terms))
         if len(endless):
             output = f"[{np.abs(direction).argmax()}]" if k > 1 else ""
@@ -99,7 +100,7 @@ def _require_trainable_coupled(scores: Scores) -> None:
     for sign in (1.0, -1.0):
         far = [float(scores.value(Move(halves, sign * size * pattern))) for size in (1e-3, 1e10, 1e20, 1e30)]
         varies = varies or any(value != before for value in far)
-        if far[0] > far[1] > far[2] >= far[3] and far[2] < 1e6 * min(far[1], -abs(before)):
+        if far[0] > far[1] > far[2] + 1e-3 * abs(far[1]) and far[3] <= far[2] - 0.99 * (far[1] - far[2]):
             raise LossError(
                 f"The loss {loss.objective.name} is unbounded below: it falls without end as predictions grow, so "
                 "training would diverge. Check its sign (it must be lower for better predictions), or add a penalty "
@@ -109,22 +110,40 @@ def _require_trainable_coupled(scores: Scores) -> None:
         raise _flat(scores)
 
 
+def is_plateau(sample: Sample, raw: np.ndarray, base: np.ndarray, context: Context) -> bool:
+    """Whether the scores ``raw + base`` lie so far out on a bounded loss that badly fitted rows have no slope left."""
+    terms = sample.scan(_LADDER[:, None] * base, raw, context)
+    near, here, far = terms[np.searchsorted(_LADDER, [0.9e-3, 0.9, 0.9e3])]
+    return bool(np.isfinite(near).all() and np.abs(far - here).sum() < 0.05 * np.maximum(here - near, 0).sum())
+
+
 def require_slope(scores: Scores, sample: Sample) -> None:
     """Called when every derivative is 0: refuse, unless that is because no row can do better."""
-    loss, at = scores.loss, scores.raw(sample.rows)
-    if loss.coupled:
-        return
-    moves = np.concatenate([[0], _LADDER[:-40:2], -_LADDER[:-40:2]])[:, None] * (1 + np.arange(loss.k))
-    terms = sample.scan(moves, at, scores.context)
+    better = _better_together(scores) if scores.loss.coupled else _better_row(scores, sample)
+    if better:
+        raise LossError(
+            f"Every derivative of the loss {scores.loss.objective.name} is 0 at the start value, although {better} "
+            "could do better, so no tree can learn. If the loss is flat there (a ReLU or a clip), pass a base_score "
+            "where it is not, or add a bias. If it moves in steps (round, sign, a comparison), use a smooth stand-in "
+            "such as jax.nn.sigmoid."
+        )
+
+
+def _better_row(scores: Scores, sample: Sample) -> str | None:
+    moves = np.concatenate([[0], _LADDER[:-40:2], -_LADDER[:-40:2]])[:, None] * (1 + np.arange(scores.loss.k))
+    terms = sample.scan(moves, scores.raw(sample.rows), scores.context)
     gain = terms[0] - np.nanmin(terms, axis=0)
     better = np.flatnonzero(gain > 1e-9 * np.abs(terms[0]) + 1e-12 * sample.weight)
-    if len(better):
-        raise LossError(
-            f"Every derivative of the loss {loss.objective.name} is 0 at the start value, although "
-            f"{describe_row(sample.loss, better[0])} could do better, so no tree can learn. If the loss is "
-            "flat there (a ReLU or a clip), pass a base_score where it is not, or add a bias. If it moves in steps "
-            "(round, sign, a comparison), use a smooth stand-in such as jax.nn.sigmoid."
-        )
+    return describe_row(sample.loss, better[0]) if len(better) else None
+
+
+def _better_together(scores: Scores) -> str | None:
+    """Pull the rows with a high y apart from the others."""
+    loss, before = scores.loss, float(scores.value())
+    y = loss.targets.y[(slice(None), *[0] * (loss.targets.y.ndim - 1))]
+    is_high, apart = (y > y.mean()).astype(np.int32), np.outer([-1, 1], 1.0 + np.arange(loss.k))
+    tried = [float(scores.value(Move(is_high, sign * size * apart))) for size in _LADDER[:-40:6] for sign in (1, -1)]
+    return "other predictions" if any(value < before - 1e-9 * abs(before) - 1e-12 for value in tried) else None
 
 
 def require_known_classes(scores: Scores) -> None:
@@ -134,14 +153,24 @@ def require_known_classes(scores: Scores) -> None:
 
 
 def _require_known_classes(scores: Scores) -> None:
-    loss, y = scores.loss, scores.loss.targets.y
-    if loss.coupled or loss.k == 1 or y.ndim > 1 or y.dtype.kind != "i" or not loss.n or y.max() < loss.k:
+    loss, y, k = scores.loss, scores.loss.targets.y, scores.loss.k
+    if loss.coupled or k == 1 or y.ndim > 1 or not loss.n:
         return
-    row, moves = int(y.argmax()), np.random.default_rng(0).uniform(0.1, 0.9, (4, loss.k))
-    pair = replace(loss.targets.take(np.array([row, row])), y=np.array([y[row], loss.k - 1]))
-    beyond, last = Sample(loss.on(pair)).scan(moves, np.zeros((2, loss.k)), scores.context).T
-    if np.isfinite(last).all() and np.ptp(last) > 0 and (np.array_equal(beyond, last) or np.isnan(beyond).all()):
-        raise LossError(
-            f"The loss {loss.objective.name} uses y as an index into its {loss.k} outputs, but "
-            f"{describe_row(loss, row)} is out of range. Number the classes from 0 to {loss.k - 1}, or raise n_outputs."
-        )
+    for row in (int(y.argmax()), int(y.argmin())):
+        if not 0 <= y[row] < k and y[row] % 1 == 0 and _is_misread_class(scores, row):
+            raise LossError(
+                f"The loss {loss.objective.name} uses y as an index into its {k} outputs, but {describe_row(loss, row)} "
+                f"is out of range. Number the classes from 0 to {k - 1}, or raise n_outputs."
+            )
+
+
+def _is_misread_class(scores: Scores, row: int) -> bool:
+    """Whether the loss takes y for a class id, and has no rule of its own for this row's y, as for an "ignore" label."""
+    loss, k, label = scores.loss, scores.loss.k, scores.loss.targets.y[row]
+    labels = np.array([0, k - 1, label, label % k if -k <= label < 0 else np.clip(label, 0, k - 1)], label.dtype)
+    moves = np.resize([np.zeros(k), *np.eye(k)[[0, -1]], np.linspace(0.1, 0.9, k)], (len(_LADDER), k))
+    sample = Sample(loss.on(replace(loss.targets.take(np.full(4, row)), y=labels)))
+    terms = sample.scan(moves, np.zeros((4, k)), scores.context)[:4]
+    helps = terms[1:3, :2] < terms[0, :2]  # raising the first or the last output, on the first and the last class
+    is_class = np.array_equal(helps, np.eye(2)) and (terms[1:3, :2] != terms[0, :2]).all()
+    return bool(is_class and (label == k or np.isnan(terms[:, 2]).all() or np.array_equal(terms[:, 2], terms[:, 3])))

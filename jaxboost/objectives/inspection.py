@@ -1,12 +1,13 @@
 """Look at a loss without training: its derivatives, the curvature that training would use, and what is notable."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxboost.data.columns import read_extras
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis, programs
@@ -25,8 +26,14 @@ def _targets(y: Any, **columns: Any) -> Targets:
     return y.targets if isinstance(y, Dataset) else Dataset(np.zeros((len(y), 1), np.float32), y, **columns).targets
 
 
+def _by_length(named: dict[str, Any], n: int, loss_kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Extras, which have an entry per row, and constants."""
+    extras = {name: value for name, value in named.items() if np.shape(value)[:1] == (n,)}
+    return extras, {name: value for name, value in named.items() if name not in extras} | dict(loss_kwargs or {})
+
+
 def _bound(loss: Any, pred: Any, y: Any, named: dict[str, Any]) -> tuple[Loss, np.ndarray]:
-    """The loss on these rows, and ``pred`` as (n, K). A value with an entry per row is an extra."""
+    """The loss on these rows, and ``pred`` as (n, K)."""
     pred, described = np.asarray(pred, np.float64), objective(loss)
     if described.n_outputs is None and pred.ndim == 2:
         described = objective(described, n_outputs=pred.shape[1])
@@ -35,9 +42,7 @@ def _bound(loss: Any, pred: Any, y: Any, named: dict[str, Any]) -> tuple[Loss, n
         raise ValueError(f"pred must have shape {expected}, a raw score per row of y, but it has {pred.shape}.")
     described = objective(described, params=named.pop("params", None))
     columns = {name: named.pop(name) for name in ("weight", "group") if name in named}
-    constants = dict(named.pop("loss_kwargs", None) or {})
-    constants |= {name: value for name, value in named.items() if np.shape(value)[:1] != (len(y),)}
-    extras = {name: value for name, value in named.items() if name not in constants}
+    extras, constants = _by_length(named, len(y), named.pop("loss_kwargs", None))
     require_all_used(described, [], extras, constants)
     return Loss(described, _targets(y, extras=extras, **columns), constants), pred.reshape(len(y), -1)
 
@@ -114,18 +119,20 @@ def check_loss(
     extras: Any = None,
     group: Any = None,
     loss_kwargs: Mapping[str, Any] | None = None,
-    **columns: Any,
+    **named: Any,
 ) -> LossReport:
     """Report what is wrong or notable about a loss on the targets ``y``, or on a Dataset, before any training.
 
-    Extras may also be passed by name.
+    Extras and constants may also be passed by name.
     """
     described = objective(loss)
-    targets = _targets(y, weight=weight, offset=offset, extras=extras if extras is not None else columns, group=group)
-    require_all_used(described, [], targets.extras, loss_kwargs or {})
+    columns, constants = _by_length(named, len(y), loss_kwargs)
+    targets = _targets(y, weight=weight, offset=offset, extras=extras, group=group)
+    targets = replace(targets, extras=targets.extras | read_extras(columns, len(y)))
+    require_all_used(described, [], targets.extras, constants)
     with programs.precise(), np.errstate(all="ignore"):
         try:
-            return _report(described, weighted_targets(targets), loss_kwargs or {})
+            return _report(described, weighted_targets(targets), constants)
         except LossError as error:
             return LossReport(described.name, problems=[str(error)])
 

@@ -55,7 +55,8 @@ _USUAL = (
 
 
 def _home(link: Callable[..., Any]) -> tuple[Any, ...]:
-    """Identity would not do: copying or pickling a JAX function makes a new object."""
+    """Identity would not do: copying or pickling a JAX function makes a new object, which has lost its name."""
+    link = getattr(link, "_fun", link)
     return type(link), getattr(link, "__module__", None), getattr(link, "__name__", None)
 
 

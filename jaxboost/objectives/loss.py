@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import check_jaxpr
 
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import grouping, jaxprs, programs
 from jaxboost.objectives.arguments import loss_arguments
 from jaxboost.objectives.spec import Objective
-from jaxboost.objectives.trace_errors import explained, require_one_number
+from jaxboost.objectives.trace_errors import explained, past_narrowed_arrays, require_one_number
 
 _PAIRS_AT_ONCE = 1 << 21  # bounds the memory of a group loss that compares every pair of rows
 
@@ -71,16 +72,12 @@ class Loss:
         used = {name: loss_kwargs[name] for name in self.names if name in loss_kwargs}
         self._kwarg_leaves, self._kwarg_structure = jax.tree.flatten(used)
         self._kwargs = self.put([_widened(leaf) for leaf in self._kwarg_leaves if is_traced(leaf)])
-        self.terms: Callable[[jax.Array, Any, Context], jax.Array] = self._row_terms
+        self.terms: Callable[[jax.Array, Any, Context], jax.Array]
         self._programs: dict[Hashable, Any] = {}
         self._all_data: Any = None
         self._reverse = True
         with explained(objective, targets):
-            if objective.scope == "group":
-                self._lay_out_groups()
-            elif objective.scope == "all":
-                self._lay_out_all()
-            self._key = (self._fingerprint(), self.device)
+            self._key = (past_narrowed_arrays(self._trace), self.device)
 
     def on(self, targets: Targets) -> "Loss":
         """The same loss on other rows. For independent rows it is not traced again."""
@@ -171,6 +168,14 @@ class Loss:
         values = jax.vmap(lambda pred, row: self._call(pred, row, context))(scores, data)
         return values * data["weight"] if "weight" in data else values
 
+    def _trace(self) -> Hashable:
+        self.terms = self._row_terms
+        if self.objective.scope == "group":
+            self._lay_out_groups()
+        elif self.objective.scope == "all":
+            self._lay_out_all()
+        return self._fingerprint()
+
     def _lay_out_groups(self) -> None:
         assert self.targets.group is not None
         buckets, columns = grouping.buckets(self.targets.group, self.targets.group_weight), self._columns()
@@ -225,4 +230,6 @@ class Loss:
                 raise
             self._reverse = False  # a while loop
             traced = trace()
+        if any(isinstance(const, np.ndarray) and const.itemsize == 4 for const in traced.consts):
+            check_jaxpr(traced.jaxpr)  # see `past_narrowed_arrays`
         return jaxprs.fingerprint(traced)

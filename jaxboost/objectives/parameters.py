@@ -23,7 +23,8 @@ class Parameters:
         import optax
 
         self._scores, self._guarded, own = scores, guarded, scores.loss.objective.optimizer
-        self._optimizer = optax.adam(0.05, b1=0.6, b2=0.9, eps=1e-100) if own is None else own
+        default = optax.adam(0.05, b1=0.6, b2=0.9, eps=1e-100)
+        self._optimizer = optax.with_extra_args_support(default if own is None else own)
         self._longest = 1e12 if own is None else 1.0
         self.values = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
         self._state, self._stride = self._optimizer.init(self.values), 1.0
@@ -39,10 +40,10 @@ class Parameters:
         """Move the parameters in ``scores.context``, where the total loss is now ``total``. Returns whether they moved."""
         scores, context = self._scores, self._scores.context
         gradient = jax.tree.map(lambda g: np.nan_to_num(g / scores.divisor), scores.parameter_gradient())
-        arguments = jax.tree.map(np.asarray, (gradient, self._state, self.values))
+        arguments = jax.tree.map(np.asarray, (gradient, self._state, self.values, total / scores.divisor))
         if self._program is None:
-            key = fingerprint(jax.make_jaxpr(lambda *values: self._optimizer.update(*values))(*arguments))
-            self._program = programs.compiled(key, self._optimizer.update, *arguments)
+            key = fingerprint(jax.make_jaxpr(lambda *values: self._propose(*values))(*arguments))
+            self._program = programs.compiled(key, self._propose, *arguments)
         updates, self._state = self._program(*arguments)
         for attempt in range(_TRIES):
             trial = jax.tree.map(lambda p, u: np.asarray(p + self._stride * np.asarray(u)), self.values, updates)
@@ -54,3 +55,12 @@ class Parameters:
         # Momentum pointed uphill, which says nothing against the stride.
         scores.context, self._stride = context, self._stride * 3 ** (_TRIES - 1)
         return False
+
+    def _propose(self, gradient: Any, state: Any, values: Any, loss: jax.Array) -> tuple[Any, Any]:
+        def refuse(*_: Any, **__: Any) -> None:
+            raise ValueError(
+                "This optimizer searches along a line by itself, but the loss over all rows is not one JAX function. "
+                "Turn its search off, as in optax.lbfgs(linesearch=None): jaxboost shortens any update that is too long."
+            )
+
+        return self._optimizer.update(gradient, state, values, value=loss, grad=gradient, value_fn=refuse)

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,13 +12,14 @@ import numpy as np
 from jaxboost.cluster import Cluster
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import programs
-from jaxboost.objectives.arguments import to_fill
+from jaxboost.objectives.arguments import takes_truth_first, to_fill, wanted
 from jaxboost.objectives.jaxprs import fingerprint
 from jaxboost.objectives.links import link_name, link_named
 from jaxboost.objectives.loss import Loss, is_traced, row_weight, weighted_rows
 from jaxboost.objectives.sample import joined
 from jaxboost.objectives.scores import HostScores
 from jaxboost.objectives.spec import Metric, Objective, metric
+from jaxboost.objectives.trace_errors import past_narrowed_arrays
 
 _LINK_BLOCK = 65536
 
@@ -43,17 +45,18 @@ def apply_link(
         fixed = structure.unflatten([next(values) if is_traced(leaf) else leaf for leaf in leaves])
         return jax.vmap(lambda raw, row: jax.numpy.asarray(link(raw, **row, **fixed)))(raw, columns)
 
+    def block(start: int) -> Any:
+        return jax.tree.map(lambda a: np.resize(a[start : start + size], (size, *a.shape[1:])), (raw, columns))
+
+    def compiled() -> Any:
+        key = fingerprint(jax.make_jaxpr(lambda *values: batch(*values))(*block(0), traced))
+        return programs.compiled(key, batch, *block(0), traced)
+
     n, size = len(raw), min(programs.padded_size(len(raw)), _LINK_BLOCK)
-    traced, parts = [np.asarray(leaf) for leaf in leaves if is_traced(leaf)], []
+    traced = [np.asarray(leaf) for leaf in leaves if is_traced(leaf)]
     with programs.precise():
-        for start in range(0, max(n, 1), size):
-            block = jax.tree.map(
-                lambda a, start=start: np.resize(a[start : start + size], (size, *a.shape[1:])), (raw, columns)
-            )
-            if not start:
-                key = fingerprint(jax.make_jaxpr(lambda *values: batch(*values))(*block, traced))
-                program = programs.compiled(key, batch, *block, traced)
-            parts.append(np.asarray(program(*block, traced)))
+        program = past_narrowed_arrays(compiled)
+        parts = [np.asarray(program(*block(start), traced)) for start in range(0, max(n, 1), size)]
     return np.concatenate(parts)[:n]
 
 
@@ -65,7 +68,9 @@ def as_metrics(metrics: Any) -> list[Metric]:
             return metric(fn.fn, scope=fn.scope, maximize=fn.maximize, raw=fn.raw, name=name or fn.name)
         if isinstance(fn, Objective):
             return metric(fn.fn, scope=fn.scope, raw=True, name=name)
-        return metric(fn, name=name)
+        plain = metric(fn, name=name)
+        # In scikit-learn, the name tells which way is better.
+        return replace(plain, maximize=takes_truth_first(fn) and metric(fn).name.endswith("_score"))
 
     if isinstance(metrics, Mapping):
         result = [one(fn, name) for name, fn in metrics.items()]
@@ -117,19 +122,23 @@ class Scorer:
     def _on_all(self, each: Metric, pred: np.ndarray, params: Any) -> float:
         targets, weight = self._all, row_weight(self._all)
         known = {**self._kwargs, **targets.extras, "weight": np.ones(len(pred)) if weight is None else weight}
-        known |= {"iteration": 0, "key": None} | ({} if params is None else {"params": params})
-        names = to_fill(f"metric {each.name}", each.fn, 2, known)
-        if "key" in names:
+        known |= {"iteration": 0} | ({} if params is None else {"params": params})
+        if "key" in wanted(each.fn, 2, ["key"])[0]:  # making one compiles a program
             known["key"] = jax.random.key(0)
-        value = np.asarray(each.fn(pred, targets.y, **{name: known[name] for name in names}), np.float64)
+        leading = [pred, targets.y.copy()]  # a metric may write to them
+        if takes_truth_first(each.fn):
+            leading, known["sample_weight"] = leading[::-1], weight
+        names = to_fill(f"metric {each.name}", each.fn, 2, known)
+        result = each.fn(*leading, **{name: known[name] for name in names})
+        value = np.asarray(result)
+        if value.dtype.kind not in "fiub" or (value.size != 1 and value.shape != (len(pred),)):
+            raise ValueError(f"The metric {each.name} must return one number, or one per row, not {result!r:.80}.")
         if value.shape == (len(pred),):
             return float(np.average(value, weights=weight))
-        if value.size != 1:
-            raise ValueError(f"The metric {each.name} must return one number, or one per row, not shape {value.shape}.")
-        if weight is not None and "weight" not in names:
+        if weight is not None and "weight" not in names and "sample_weight" not in names:
             message = f"The metric {each.name} ignores the row weights. Give it an argument `weight`, or scope='row'."
             warnings.warn(message, stacklevel=2)
-        return value.item()
+        return float(value.item())
 
 
 def _reshaping(fn: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., Any]:

@@ -3,8 +3,11 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
+
+import jax
+import numpy as np
 
 MAX_OUTPUTS = 1024
 SCOPES = ("row", "group", "all")
@@ -22,6 +25,19 @@ def _check(kind: str, fn: object, scope: str) -> None:
         )
     if scope not in SCOPES:
         raise ValueError(f"scope must be one of {SCOPES}, but it is {scope!r}.")
+
+
+def _check_learnable(params: Any, optimizer: Any) -> None:
+    leaves = jax.tree.leaves(params)
+    if params is not None and not (leaves and all(isinstance(p, Real | np.ndarray | jax.Array) for p in leaves)):
+        raise ValueError(
+            f"params must hold numbers or arrays and nothing else, but it is {params!r:.80}. "
+            "Let the loss capture the rest, or pass it in loss_kwargs."
+        )
+    if optimizer is not None and params is None:
+        raise ValueError("An optimizer was given, but no params for it to learn. Pass their start values as params.")
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise TypeError(f"optimizer must come from optax, as optax.adam(0.01) does, but it is {optimizer!r:.80}.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,10 +61,7 @@ class Objective:
             raise ValueError(f"outputs must hold {k} different names, one per output, but it is {self.outputs!r}.")
         if self.link is not None and not callable(self.link):
             raise TypeError(f"link must be a function of the raw score, such as jnp.exp, but it is {self.link!r}.")
-        if self.optimizer is not None and self.params is None:
-            raise ValueError(
-                "An optimizer was given, but no params for it to learn. Pass their start values as params."
-            )
+        _check_learnable(self.params, self.optimizer)
         object.__setattr__(self, "__doc__", self.fn.__doc__)
 
     @property
@@ -122,6 +135,7 @@ def metric(
 
     Args:
         fn: the metric. With ``scope="all"`` it gets NumPy arrays and may use any library; otherwise it must be JAX.
+            One whose first argument is ``y_true``, as in scikit-learn, gets ``(y, pred, sample_weight=)``.
         scope: the rows that one call gets. Values for rows or groups are averaged with their weights.
         maximize: whether larger is better.
         raw: pass raw scores, not what ``predict`` returns.

@@ -8,7 +8,7 @@ from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis
 from jaxboost.objectives.passes import Hessian
 from jaxboost.objectives.sample import Sample
-from jaxboost.objectives.scores import Scores
+from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.step import Penalties, SafeStep
 from jaxboost.objectives.terrain import Terrain, survey
 
@@ -52,7 +52,17 @@ class Start:
         self._enter_domain()
         if self.undefined:
             return Terrain.assumed(np.ones(self.loss.k))
-        terrain = self._refine(self._checked_terrain())
+        coarse, context = self.base, self.scores.context
+        terrain = self._checked_terrain()
+        # The best constant of a bounded loss, such as an expected cost, may lie at infinity, where nothing has a slope.
+        if not self.loss.coupled and diagnosis.is_plateau(self.sample, self._at_sample() - coarse, coarse, context):
+            self.move_to(1e-3 * coarse)
+        else:
+            refined = self._refine(terrain)
+            if self.loss.coupled and self._is_no_worse_beyond(self.base - coarse):
+                self.move_to(coarse)
+            else:
+                terrain = refined
         return survey(self.sample, self._at_sample(), terrain, self.scores.context, blind=True)
 
     @cached_property
@@ -76,6 +86,10 @@ class Start:
     def move_to(self, base: np.ndarray) -> None:
         self.base = base
         self.scores.reset(self._raw + base)
+
+    def _is_no_worse_beyond(self, move: np.ndarray) -> bool:
+        here, far = (float(self.scores.value(Move(self.scores.root(), size * move[None]))) for size in (0.0, 1e3))
+        return far <= here + 1e-9 * abs(here) and bool(np.abs(move).max() > 1)
 
     def _at_sample(self) -> np.ndarray:
         rows = self.sample.rows
@@ -149,6 +163,12 @@ class Start:
             far = np.abs(steps[1 : 1 + 2 * len(_POWERS) : 2]) >= max(1.0, abs(steps[1]) / _POWERS[0])
             ended = far[1:] & (np.diff(side) >= -1e-9 * np.abs(side[:-1])) & np.isfinite(side[:-1])
             side[1:][np.logical_or.accumulate(ended)] = np.inf
+        for sign in (1, -1) if self.loss.k > 1 else ():
+            # A shape or a log scale must not jump to the size of y, where cancellation hides the true loss.
+            ray = np.flatnonzero(sign * steps >= 0)
+            ray = ray[np.argsort(sign * steps[ray], kind="stable")]
+            lowest = np.minimum.accumulate(totals[ray])
+            totals[ray[np.logical_or.accumulate(totals[ray] > lowest + 1e-6 * np.abs(lowest))]] = np.inf
         # The shortest step that is almost the best: a class that the sample lacks must not pull the start far away.
         gain = min(totals[0] - totals.min(), np.abs(np.diff(np.sort(terms[totals.argmin()])[[0, -1]]))[0] or np.inf)
         margin = 1e-3 * gain if np.isfinite(gain) else 0.0

@@ -1,14 +1,18 @@
 """Turn a failure to trace a loss into an error in the user's terms."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+import gc
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxboost.data.targets import Targets
 from jaxboost.objectives.spec import Objective
+
+Result = TypeVar("Result")
 
 
 class LossError(ValueError, TypeError):
@@ -50,6 +54,21 @@ def explained(objective: Objective, targets: Targets) -> Iterator[None]:
         if remedy is None:
             remedy = f"{type(error).__name__}: {str(error).strip()[:400]}\n{_what_it_gets(objective, targets)}"
         raise LossError(f"The function {objective.name} cannot be traced by JAX: {remedy}") from error
+
+
+def past_narrowed_arrays(trace: Callable[[], Result]) -> Result:
+    """``trace()``, even if the function captures a NumPy array that a 32-bit ``jit`` has seen.
+
+    While that program is cached, JAX gives its 32-bit copy for the array, but still takes it for a 64-bit one.
+    """
+    try:
+        return trace()
+    except (TypeError, ValueError) as error:
+        if not re.search(r"(float|int|f|i)32", str(error)):
+            raise
+    jax.clear_caches()
+    gc.collect()
+    return trace()
 
 
 def _what_it_gets(objective: Objective, targets: Targets) -> str:

@@ -128,7 +128,7 @@ class Booster:
                 params = self._parameters.values
                 step.refresh()
                 if valid is not None:
-                    _context(self.job, valid, params, 0)
+                    valid.context = valid.loss.context(params)
                     valid_total = valid.value()
             state |= self._parameters.state()
         self.rounds.append(Round(trees, params, state | step.state() | {"total": step.total}))
@@ -180,7 +180,7 @@ class Booster:
     def _validation_scores(self, valid: Rows) -> Scores:
         scores = self.job.engine.scores(self.job.loss.on(valid.targets))
         scores.reset(valid.raw + self.origin.base)
-        _context(self.job, scores, self.start_params, 0)
+        scores.context = scores.loss.context(self.start_params)
         diagnosis.require_known_classes(scores)
         if np.isfinite(self._step.total) and not np.isfinite(float(scores.value())):
             raise diagnosis.not_finite(scores, "on the validation rows")

@@ -26,6 +26,8 @@ def tree_kinds(objective: Objective, settings: Settings, schema: Schema) -> list
     """The outputs that share a tree, and that tree's settings. `full_hessian` is left for the booster to set."""
     k = objective.n_outputs or 1
     own = {_output_index(objective, key): _checked(key, value) for key, value in (settings.per_output or {}).items()}
+    if len(own) < len(settings.per_output or {}):
+        raise ValueError("per_output has an output twice, by name and by position. Merge the two entries.")
     common = _fields({}, settings, schema)
     kinds: list[tuple[list[int], dict[str, Any]]] = []
     for output in range(k):
@@ -67,6 +69,7 @@ def _fields(own: Mapping[str, Any], settings: Settings, schema: Schema) -> dict[
         "interactions": None if interactions is None else _interactions(interactions, schema),
         "split_noise": settings.split_noise,
         "random_thresholds": settings.random_thresholds,
+        "center_thresholds": settings.step != "newton",
     }
 
 
@@ -103,6 +106,8 @@ def _monotone(given: Any, schema: Schema) -> np.ndarray | None:
 
 def _interactions(given: Any, schema: Schema) -> np.ndarray | None:
     """A column in no set may be split on, but only on its own."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ValueError(f"interaction_constraints must be a list of lists of columns, but it is {given!r}.")
     sets = [_mask("Each set in interaction_constraints", columns, schema) for columns in given]
     if not sets:
         return None

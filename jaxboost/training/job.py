@@ -74,12 +74,27 @@ class Job:
             self.engine.assign(data.X),
         )
         self.rows = self._rows(data, bins)
+        self._own_settings = contextlib.ExitStack()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Surrounds the training itself, where trial steps overflow as a matter of course."""
-        with programs.precise(), np.errstate(all="ignore"), self.engine.guard():
+        with self._own_settings, self.engine.guard():
+            self._use_own_settings()
             yield
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Within `running`, give the caller's JAX and NumPy settings back for a while."""
+        self._own_settings.close()
+        try:
+            yield
+        finally:
+            self._use_own_settings()
+
+    def _use_own_settings(self) -> None:
+        self._own_settings.enter_context(programs.precise())
+        self._own_settings.enter_context(np.errstate(all="ignore"))
 
     def validation(self, data: Dataset) -> Rows:
         """Other rows, binned like the training rows."""
@@ -91,6 +106,8 @@ class Job:
         lacking += ["group"] * (self.objective.scope == "group" and theirs.group is None)
         if lacking:
             raise ValueError(f"The training data has {lacking}, but valid has not. Pass valid as a Dataset with them.")
+        if surplus := [name for name in theirs.extras if name not in ours.extras]:
+            raise ValueError(f"valid has {surplus} in its extras, but the training data has not. Give both the same.")
         return self._rows(data, data.binned_like(self.schema, self.rows.bins.binning, self.engine.n_threads))
 
     def _rows(self, data: Dataset, bins: Bins) -> Rows:

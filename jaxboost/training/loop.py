@@ -157,8 +157,9 @@ class Loop:
             done, cluster = len(self.records), self._job.engine.cluster
             state = State(self.boosters[0].first + done, self.history(), lambda: self._snapshot(done))
             with cluster.together():
-                answers = [callback(state) for callback in self._settings.callbacks or ()]
-                self.interrupted = any(cluster.gather(any(answer is True or answer is np.True_ for answer in answers)))
+                with self._job.paused():
+                    answers = [callback(state) for callback in self._settings.callbacks or ()]
+                self.interrupted = any(cluster.gather(any(map(_is_true, answers))))
 
     def _snapshot(self, n_rounds: int) -> Model:
         model = self.model(n_rounds=n_rounds)
@@ -176,6 +177,11 @@ class Loop:
         verbose, total = self._settings.verbose, self._most if self._patience is None else None
         disable = None if verbose is None else not verbose  # None: only on a terminal, so logs stay clean
         return tqdm(total=total, initial=len(self.records) - 1, unit=" rounds", disable=disable, leave=bool(verbose))
+
+
+def _is_true(answer: Any) -> bool:
+    """Only a boolean stops a fit: a callback may happen to return a count, as ``file.write`` does."""
+    return getattr(answer, "dtype", type(answer)) in (bool, np.bool_) and bool(answer)
 
 
 def _append(history: History, record: dict[str, dict[str, float]]) -> None:

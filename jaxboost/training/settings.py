@@ -34,18 +34,18 @@ _OTHER_NAMES = {
     "metrics": "metric eval_metric feval",
     "categorical_features": "cat_features categorical_feature",
     "init_model": "xgb_model",
+    "folds": "nfold n_splits cv",
 }
-_PER_ROW = (
-    "weight",
-    "sample_weight",
-    "offset",
-    "base_margin",
-    "init_score",
-    "extras",
-    "group",
-    "group_weight",
-    "cluster",
-)
+_ELSEWHERE = {
+    "weight sample_weight offset base_margin init_score extras group qid group_weight cluster": (
+        "Per-row arguments belong to the data: jb.Dataset(X, y, weight=, offset=, extras=, group=, cluster=)."
+    ),
+    "link n_outputs num_class outputs params optimizer scope": (
+        "It describes the loss: jb.objective(loss, link=, n_outputs=, params=, optimizer=, scope=)."
+    ),
+    "objective obj fobj": "The loss is the first argument: a function loss(pred, y), or one from jb.losses.",
+    "valid folds": "train takes valid, and cv takes folds.",
+}
 _WHOLE = {
     "n_estimators": (0, 10**7),
     "early_stopping_rounds": (1, 10**7),
@@ -121,14 +121,15 @@ class Settings:
 
 
 def _suggestion(name: str) -> str:
-    if name in _PER_ROW:
-        return "Per-row arguments belong to the data: jb.Dataset(X, y, weight=, offset=, extras=, group=, cluster=)."
-    names = [*Settings.__dataclass_fields__, "valid"]
+    for names, hint in _ELSEWHERE.items():
+        if name in names.split():
+            return hint
+    known = list(Settings.__dataclass_fields__)
     close = [ours for ours, others in _OTHER_NAMES.items() if name in others.split()]
-    close = close or difflib.get_close_matches(name, names, 1)
-    if close and close != [name]:
+    close = close or difflib.get_close_matches(name, [*known, "valid", "folds"], 1)
+    if close:
         return f"Did you mean {close[0]!r}?"
-    return f"The settings are {', '.join(names[:-1])}. A loss's own hyper-parameters go in loss_kwargs."
+    return f"A loss's own hyper-parameters go in loss_kwargs. The settings are {', '.join(known)}."
 
 
 def _is_number(value: Any) -> bool:

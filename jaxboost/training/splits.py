@@ -53,7 +53,7 @@ def splits_of(fold: np.ndarray, n_splits: int) -> list[Split]:
 def given_splits(source: Any, data: Dataset, setting: str, whole_groups: bool) -> list[Split]:
     """The splits of a scikit-learn splitter, or index pairs, checked."""
     if hasattr(source, "split") and not isinstance(source, str):
-        source = source.split(np.zeros((len(data), 1)), data.y, data.cluster)
+        source = source.split(data.X, data.y, data.cluster)
     if not isinstance(source, Iterable) or isinstance(source, str):
         raise TypeError(f"{setting} must be a number, a scikit-learn splitter or index pairs, but it is {source!r}.")
     splits, every = [], np.arange(len(data))
