@@ -54,15 +54,14 @@ _USUAL = (
 )
 
 
-def _home(link: Callable[..., Any]) -> tuple[Any, ...]:
-    """Identity would not do: copying or pickling a JAX function makes a new object, which has lost its name."""
-    link = getattr(link, "_fun", link)
-    return type(link), getattr(link, "__module__", None), getattr(link, "__name__", None)
+def our_twin(link: Any) -> Any:
+    """Our version of a usual link, or else ``link``. A JAX function loses its identity when it is copied; ours do not."""
+    return next((ours for usual, ours in _USUAL if link is usual), link)
 
 
 def link_name(link: Callable[..., Any]) -> str | None:
     """The name under which ``link`` is stored, or None if it is the user's own."""
-    link = next((ours for usual, ours in _USUAL if _home(link) == _home(usual)), link)
+    link = our_twin(link)
     return next((name for name, known in _BY_NAME.items() if known is link), None)
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from jaxboost.objectives.links import our_twin
+
 import jax
 import numpy as np
 
@@ -62,6 +64,7 @@ class Objective:
         if self.link is not None and not callable(self.link):
             raise TypeError(f"link must be a function of the raw score, such as jnp.exp, but it is {self.link!r}.")
         _check_learnable(self.params, self.optimizer)
+        object.__setattr__(self, "link", our_twin(self.link))
         object.__setattr__(self, "__doc__", self.fn.__doc__)
 
     @property
