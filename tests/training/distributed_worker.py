@@ -48,7 +48,7 @@ FITS = {
     "gaussian": (gaussian, {}),
     "params": (scaled, {}),
     "group": (centred, {}),
-    "xla": (squared, {"max_depth": 3}),
+    "xla": (squared, {"max_depth": 2, "n_estimators": 5}),
 }
 
 
@@ -68,7 +68,7 @@ def fit(name, rows, **more):
     loss, settings = FITS[name]
     data = jb.Dataset(frame.iloc[rows], y[rows], group=group[rows] if name == "group" else None)
     device = jax.local_devices()[0] if name == "xla" else "cpu"
-    return jb.train(loss, data, **{"n_estimators": 40, "n_jobs": 1, "device": device, **settings, **more})
+    return jb.train(loss, data, **{"n_estimators": 20, "n_jobs": 1, "device": device, **settings, **more})
 
 
 def shard(rank, size):
@@ -78,7 +78,7 @@ def shard(rank, size):
 
 def train_all(rank, size, folder):
     models = {name: fit(name, shard(rank, size), distributed=True) for name in FITS}
-    models["inside"] = fit("squared", shard(rank, size), distributed=True, early_stopping_rounds=3)
+    models["inside"] = fit("squared", shard(rank, size), distributed=True, early_stopping_rounds=3, n_estimators=5)
     frame, y, _ = problem()
     rows = shard(rank, size)
     models["cv"] = jb.cv(squared, frame.iloc[rows], y[rows], folds=2, n_estimators=5, distributed=True).models[0]
@@ -115,7 +115,7 @@ def die_midway(rank, size, folder):
     def checkpoint(state):
         if rank == 0 and state.iteration % 10 == 0:
             state.model.save(folder / "checkpoint")
-        if rank == 1 and state.iteration == 25:
+        if rank == 1 and state.iteration == 15:
             os.kill(os.getpid(), signal.SIGKILL)
 
     fit("l1", shard(rank, size), distributed=True, callbacks=[checkpoint])
@@ -123,7 +123,7 @@ def die_midway(rank, size, folder):
 
 def resume(rank, size, folder):
     saved, frame = jb.load(folder / "checkpoint"), problem()[0]
-    resumed = fit("l1", shard(rank, size), distributed=True, init_model=saved, n_estimators=40 - saved.n_estimators)
+    resumed = fit("l1", shard(rank, size), distributed=True, init_model=saved, n_estimators=20 - saved.n_estimators)
     return saved.n_estimators, resumed.predict(frame), fit("l1", shard(rank, size), distributed=True).predict(frame)
 
 

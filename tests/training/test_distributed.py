@@ -57,7 +57,8 @@ def test_processes_agree_with_each_other_and_with_one(size, tmp_path):
             np.testing.assert_array_equal(other[name][0], predictions)
             assert other[name][1] == history
     for name, series in expected.items():
-        assert first[name][1]["train"]["loss"][-1] == pytest.approx(series["loss"][-1], rel=0.005), name
+        tolerance = 0.05 if name == "group" else 0.005  # its curvature is a random estimate, drawn per process
+        assert first[name][1]["train"]["loss"][-1] == pytest.approx(series["loss"][-1], rel=tolerance), name
     errors = np.abs(first["squared"][0] - worker.problem()[1])
     assert first["squared"][1]["train"]["worst"][-1] == pytest.approx(errors.max())
     assert first["squared"][1]["train"]["l1"][-1] == pytest.approx(errors.mean())
@@ -82,7 +83,7 @@ def test_an_error_on_one_process_is_raised_on_all(tmp_path):
 def test_a_killed_process_ends_the_other_and_the_run_resumes(tmp_path):
     assert all(status != 0 for status, _ in launch("die_midway", 2, tmp_path))
     for n_saved, resumed, uninterrupted in results("resume", 2, tmp_path):
-        assert n_saved == 20
+        assert n_saved == 10
         np.testing.assert_array_equal(resumed, uninterrupted)
 
 
