@@ -159,13 +159,13 @@ def _require_known_classes(scores: Scores) -> None:
     for row in (int(y.argmax()), int(y.argmin())):
         if not 0 <= y[row] < k and y[row] % 1 == 0 and _is_misread_class(scores, row):
             raise LossError(
-                f"The loss {loss.objective.name} uses y as an index into its {k} outputs, but {describe_row(loss, row)} "
-                f"is out of range. Number the classes from 0 to {k - 1}, or raise n_outputs."
+                f"The loss {loss.objective.name} uses y as an index into its {k} outputs, but "
+                f"{describe_row(loss, row)} is out of range. Number the classes from 0 to {k - 1}, or raise n_outputs."
             )
 
 
 def _is_misread_class(scores: Scores, row: int) -> bool:
-    """Whether the loss takes y for a class id, and has no rule of its own for this row's y, as for an "ignore" label."""
+    """Whether the loss takes y for a class id, and has no rule for this row's y, as it would for a label to skip."""
     loss, k, label = scores.loss, scores.loss.k, scores.loss.targets.y[row]
     labels = np.array([0, k - 1, label, label % k if -k <= label < 0 else np.clip(label, 0, k - 1)], label.dtype)
     moves = np.resize([np.zeros(k), *np.eye(k)[[0, -1]], np.linspace(0.1, 0.9, k)], (len(_LADDER), k))

@@ -37,7 +37,7 @@ class Parameters:
         return {"optimizer": [np.asarray(leaf) for leaf in jax.tree.leaves(self._state)], "stride": self._stride}
 
     def update(self, total: float) -> bool:
-        """Move the parameters in ``scores.context``, where the total loss is now ``total``. Returns whether they moved."""
+        """Move the parameters in ``scores.context``, where the total loss is ``total``. Returns whether they moved."""
         scores, context = self._scores, self._scores.context
         gradient = jax.tree.map(lambda g: np.nan_to_num(g / scores.divisor), scores.parameter_gradient())
         arguments = jax.tree.map(np.asarray, (gradient, self._state, self.values, total / scores.divisor))
@@ -60,7 +60,7 @@ class Parameters:
         def refuse(*_: Any, **__: Any) -> None:
             raise ValueError(
                 "This optimizer searches along a line by itself, but the loss over all rows is not one JAX function. "
-                "Turn its search off, as in optax.lbfgs(linesearch=None): jaxboost shortens any update that is too long."
+                "Turn its search off, as in optax.lbfgs(linesearch=None): jaxboost shortens an update that is too long."
             )
 
         return self._optimizer.update(gradient, state, values, value=loss, grad=gradient, value_fn=refuse)
