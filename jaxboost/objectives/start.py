@@ -89,7 +89,7 @@ class Start:
 
     def _is_no_worse_beyond(self, move: np.ndarray) -> bool:
         here, far = (float(self.scores.value(Move(self.scores.root(), size * move[None]))) for size in (0.0, 1e3))
-        return far <= here + 1e-9 * abs(here) and bool(np.abs(move).max() > 1)
+        return far <= here + 1e-9 * abs(here)
 
     def _at_sample(self) -> np.ndarray:
         rows = self.sample.rows
