@@ -146,7 +146,7 @@ def _lay_out_dense(s: State, codes: np.ndarray, n_bins: list[int]) -> tuple[list
 def _lay_out_sparse(s: State) -> tuple[list[list[int]], int]:
     """Ranges of features with about equal numbers of bins. The table itself is read as it is."""
     offsets = s.bin_offsets
-    n_panels = max(s.n_threads, -(-4 * s.width * int(offsets[-1]) // SPARSE_PANEL_BYTES))
+    n_panels = s.n_threads * -(-4 * s.width * int(offsets[-1]) // (SPARSE_PANEL_BYTES * s.n_threads))
     cuts = np.unique(np.searchsorted(offsets, np.linspace(0, offsets[-1], n_panels + 1)))
     s.update(panel_columns=np.diff(cuts), first_cell=offsets[:-1] - np.repeat(offsets[cuts[:-1]], np.diff(cuts)))
     s.update(row_cost=4 * len(s.entries) // max(s.n_rows, 1) + 1, accumulate=address_of(sparse_kernel(s.width)))
