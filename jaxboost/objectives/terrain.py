@@ -43,7 +43,9 @@ class Terrain:
         ones, mean = np.ones_like(self.reach), self.slope / (2 * self.reach)
         share = np.where(np.isfinite(self.cap), 0.0, 1 - BLEND) if self.rough else ones
         ceiling = _CEILING * mean if self.rough else np.inf * ones
-        floor = np.maximum(mean - share * self.curvature, (1 - share) * mean) if self.rough else 0 * ones
+        # A tree that serves several outputs fits each less closely, which twice the secant step makes up for.
+        wanted = mean if len(mean) == 1 else mean / 2
+        floor = np.maximum(wanted - share * self.curvature, (1 - share) * mean) if self.rough else 0 * ones
         padding, damping = (0 * ones, 0 * ones) if self.rough else (_PADDING * mean, _DAMPING / self.radius)
         scale, nudge = ones / self.loss_unit, TIE * self.reach
         return Dials(self.reach, scale, nudge, self.cap, share, ceiling, floor, padding, damping)
