@@ -77,7 +77,10 @@ def search(plan: Plan, features: Features, rules: Rules, first: Array, histogram
     batch = min(1 << max((plan.words_at_once // summed[0].size).bit_length() - 1, 0), width)
     limits = jax.tree.map(lambda field: jax.lax.dynamic_slice_in_dim(field, first, width), nodes.limits)
     level = summed, limits, first + jnp.arange(width)
-    splits, below = jax.lax.map(lambda node: best_split(plan, features, rules, *node), level, batch_size=batch)
+    # In JAX 0.10, lax.map's own batching fails on an empty result, which the categories of a numeric table are.
+    batches = jax.tree.map(lambda field: field.reshape(width // batch, batch, *field.shape[1:]), level)
+    found = jax.lax.map(lambda nodes: jax.vmap(partial(best_split, plan, features, rules))(*nodes), batches)
+    splits, below = jax.tree.map(lambda field: field.reshape(width, *field.shape[2:]), found)
 
     def written(at: Array, field: jax.Array, part: jax.Array) -> jax.Array:
         return jax.lax.dynamic_update_slice_in_dim(field, part, at, axis=0)
