@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
+from jaxboost.objectives.running import cumlogsumexp
+
 
 def fingerprint(traced: Any) -> Hashable:
     """A value that is equal for two jaxprs only if they compute the same thing, captured values included."""
@@ -61,15 +63,21 @@ def _run(eqns: Sequence[JaxprEqn], known: dict[Any, Any], wanted: Sequence[Any],
     return _read(known, wanted)
 
 
-def _run_guarded(closed: Any, inputs: Sequence[Any]) -> list[Any]:
+def _run_closed(closed: Any, inputs: Sequence[Any], apply: Any) -> list[Any]:
     jaxpr = closed.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
-    return _run(jaxpr.eqns, known, jaxpr.outvars, _apply_guarded)
+    return _run(jaxpr.eqns, known, jaxpr.outvars, apply)
+
+
+def _apply_on_cpu(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    if eqn.primitive.name == "jit":
+        return _run_closed(eqn.params["jaxpr"], inputs, _apply_on_cpu)
+    return [cumlogsumexp(*inputs, **eqn.params)] if eqn.primitive.name == "cumlogsumexp" else _apply(eqn, inputs)
 
 
 def _apply_guarded(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     if eqn.primitive.name == "jit":
-        return _run_guarded(eqn.params["jaxpr"], inputs)
+        return _run_closed(eqn.params["jaxpr"], inputs, _apply_guarded)
     results = _apply(eqn, inputs)
     if eqn.primitive.name in ("mul", "div"):
         return [jnp.where(jnp.isnan(result), 0, result) for result in results]
@@ -85,10 +93,11 @@ def guarded_gradient(fn: Callable[[Any], jax.Array], at: Any, guard: bool = True
     if not guard:
         return value, pull(jnp.ones_like(value))[0]
     backward = jax.make_jaxpr(pull)(value)
-    return value, jax.tree.unflatten(jax.tree.structure(at), _run_guarded(backward, [jnp.ones_like(value)]))
+    leaves = _run_closed(backward, [jnp.ones_like(value)], _apply_guarded)
+    return value, jax.tree.unflatten(jax.tree.structure(at), leaves)
 
 
-def hoist(fn: Callable[[Any, Any], jax.Array], varying: Any, fixed: Any) -> tuple[Any, Any]:
+def hoist(fn: Callable[[Any, Any], jax.Array], varying: Any, fixed: Any, on_cpu: bool) -> tuple[Any, Any]:
     """Split ``fn(varying, fixed)`` into ``prepare(fixed)`` and ``finish(varying, prepared)``.
 
     An all-rows loss may sort by time; this lets a fit sort once, not in every pass.
@@ -116,6 +125,7 @@ def hoist(fn: Callable[[Any, Any], jax.Array], varying: Any, fixed: Any) -> tupl
 
     def finish(varying: Any, prepared: list[Any]) -> jax.Array:
         variables = [*jaxpr.invars[:n_varying], *bridge]
-        return _run(late, dict(zip(variables, [*jax.tree.leaves(varying), *prepared], strict=True)), jaxpr.outvars)[0]
+        known = dict(zip(variables, [*jax.tree.leaves(varying), *prepared], strict=True))
+        return _run(late, known, jaxpr.outvars, _apply_on_cpu if on_cpu else _apply)[0]
 
     return prepare, finish

@@ -207,7 +207,8 @@ class Loss:
             return self._call(varying[0], columns, varying[1])
 
         columns = self.put(self._columns())
-        prepare, finish = jaxprs.hoist(whole, (self._example(self.n), self.context()), columns)
+        varying = (self._example(self.n), self.context())
+        prepare, finish = jaxprs.hoist(whole, varying, columns, on_cpu=self.device.platform == "cpu")
         key = (jaxprs.fingerprint(jax.make_jaxpr(prepare)(columns)), self.device)
         self._all_data, self.divisor = programs.compiled(key, prepare, columns)(columns), 1.0
         self.terms = lambda scores, data, context: finish((scores, context), data)[None]
