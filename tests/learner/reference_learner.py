@@ -29,7 +29,8 @@ def make_derivatives(grad, hess=None, reg_lambda=1.0, reg_alpha=0.0, **others) -
     hess = hess[:, None] if hess.ndim == 1 else hess
     k, n = grad.shape[1], max(len(grad), 1)
     sizes = [np.abs(values).sum(axis=0, dtype=np.float64) for values in (grad, hess)]
-    defaults = dict(gamma=0.0, min_child_weight=0.0, row_hess=sizes[1][:k].sum() / n, noise_gain=1.0, seed=0)
+    noise = (np.square(grad, dtype=np.float64).sum(axis=0) / np.maximum(sizes[1][:k], 1e-300)).sum()
+    defaults = dict(gamma=0.0, min_child_weight=0.0, row_hess=sizes[1][:k].sum() / n, noise_gain=noise, seed=0)
     return Derivatives(grad, hess, *sizes, np.full(k, reg_lambda), np.full(k, reg_alpha), **defaults | others)
 
 

@@ -59,8 +59,7 @@ def test_a_small_pool_of_histograms_changes_no_split(problem, monkeypatch, slots
 
 
 @pytest.mark.parametrize("spec", SPECS)
-def test_processes_grow_the_tree_of_all_their_rows(problem, spec, monkeypatch):
-    monkeypatch.setattr(cpu, "NOISE_ROWS", 10**6)  # each process would take its own sample
+def test_processes_grow_the_tree_of_all_their_rows(problem, spec):
     codes, weight, d = problem
     bins, parts = make_bins(codes, N_BINS, [20]), np.split(np.argsort(d.grad[:, 0]), [0, 900])
     barrier, offered, calls = threading.Barrier(len(parts), timeout=60), [None] * len(parts), []

@@ -100,7 +100,7 @@ def _list_cuts(s: State, w: Scratch, node: int, planes: I32, plane: int, unknown
         levels[n] = b
         n += curvatures[b] > rare
     spread = _set_keys(s, node, planes, plane, levels, n, keys, prior / curvature)
-    allowed = DOUBT_ALLOWED * max(1.0, spread / (NOISE_SPREAD * s.level_noise * max(n - 1, 1))) ** 2
+    allowed = DOUBT_ALLOWED * max(1.0, spread / (NOISE_SPREAD * s.noise_gain * max(n - 1, 1))) ** 2
     if n < n_seen:
         levels[n], keys[n] = RARE, 0.0
         n += 1
@@ -163,7 +163,7 @@ def search_categories(s: State, w: Scratch, node: int, feature: int, planes: I32
         n = _list_cuts(s, w, node, planes, plane, unknown, n_seen)
         size = -(-n // BLOCK) * BLOCK
     clear(w.added, s.n_lanes)
-    bonus -= LEVEL_COST * s.level_noise * min(max(n - 1, 0), FEW_LEVELS)
+    bonus -= LEVEL_COST * s.noise_gain * min(max(n - 1, 0), FEW_LEVELS)
     best = offer(s, w, node, feature, w.candidates, size, bonus)
     if best < 0:
         return

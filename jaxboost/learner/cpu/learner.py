@@ -23,7 +23,6 @@ MAX_POOL_BYTES = 2**30
 BATCH_BYTES = 2**21  # histograms that are worked on together stay in the cache
 MIN_SLOTS, MAX_SLOTS = 16, 512
 FIRST_CAPACITY = 1023  # nodes; a tree that needs more is grown again with more room
-NOISE_ROWS = 2**13  # a sample of this many measures the noise in the gradients
 
 
 class CpuLearner:
@@ -70,8 +69,6 @@ class CpuLearner:
         """One tree, and the node id of every row's leaf, valid until the next call."""
         s = self._state
         _set_derivatives(s, derivatives)
-        if s.n_words:
-            s.level_noise = _level_noise(s, self._total)
         s.stage = START
         while s.stage != DONE:
             self._team.run(growth.advance)
@@ -195,13 +192,6 @@ def _set_derivatives(s: State, d: Derivatives) -> None:
     s.sizes[:n_hessians], s.sizes[n_hessians : n_hessians + k] = d.hess_size, d.grad_size
     s.reg_lambda[:], s.reg_alpha[:] = d.reg_lambda, d.reg_alpha
     s.update(gamma=d.gamma, min_child_weight=d.min_child_weight, row_hess=d.row_hess, noise_gain=d.noise_gain)
-
-
-def _level_noise(s: State, total: Callable[[np.ndarray], np.ndarray] | None) -> float:
-    """The sum over outputs of mean g**2 / mean h. For rare events and long tails it is far above ``noise_gain``."""
-    step = max(s.n_rows // NOISE_ROWS, 1)
-    squares = step * np.square(s.grad[::step], dtype=np.float64).sum(axis=0)
-    return ((squares if total is None else total(squares)) / np.maximum(s.sizes[: s.n_outputs], 1e-300)).sum()
 
 
 def _sum_over_processes(s: State, total: Callable[[np.ndarray], np.ndarray]) -> None:

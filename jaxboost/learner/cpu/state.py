@@ -85,7 +85,6 @@ class State(Struct):
     min_child_weight: float
     row_hess: float
     noise_gain: float
-    level_noise: float  # what one more leaf gains on pure noise
     seed: int
     in_sample: U8
     is_sampled: int

@@ -54,7 +54,7 @@ def _cuts(node: Node, cells: jax.Array, seen: jax.Array, curvature: jax.Array) -
     listed = jnp.where(is_rare[:, None], (cells * is_rare[:, None]).sum(0), cells) * is_listed[:, None]
 
     doubt = jnp.cumsum((is_common * prior / (prior + curvature))[order])
-    noise = policy.NOISE_SPREAD * rules.level_noise * jnp.maximum(is_common.sum() - 1, 1)
+    noise = policy.NOISE_SPREAD * rules.noise_gain * jnp.maximum(is_common.sum() - 1, 1)
     is_offered = jnp.minimum(doubt, doubt[-1] - doubt) <= policy.DOUBT_ALLOWED * jnp.fmax(1.0, spread / noise) ** 2
     left = jnp.cumsum(listed[order], axis=0) * is_offered[:, None]
     rank = jnp.zeros_like(order).at[order].set(bins, unique_indices=True)
@@ -82,7 +82,7 @@ def search_categories(node: Node, cells: jax.Array, unknown: jax.Array) -> Offer
     freedom = jnp.clip(jnp.where(is_few, subsets.n_levels, cuts.n_levels) - 1, 0, policy.FEW_LEVELS)
     return Offer(
         gain=gains[best],
-        cost=policy.LEVEL_COST * node.rules.level_noise * freedom,
+        cost=policy.LEVEL_COST * node.rules.noise_gain * freedom,
         left=left[best],
         threshold=jnp.int32(0),
         missing=jnp.where(seen[0], goes_left[0].astype(jnp.int32), UNSEEN),

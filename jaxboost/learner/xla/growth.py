@@ -20,7 +20,7 @@ from jaxboost.learner.xla.placement import BY_ROWS, WHOLE, Placement, resized
 from jaxboost.learner.xla.plan import Features, Plan, Rules
 from jaxboost.learner.xla.scoring import LEFT, UNSEEN
 from jaxboost.learner.xla.search import Limits, Split, best_split
-from jaxboost.learner.xla.sums import by_slot, float_totals, floats_by_slot
+from jaxboost.learner.xla.sums import by_slot, floats_by_slot
 
 
 class Nodes(NamedTuple):
@@ -37,12 +37,6 @@ def unsplit(plan: Plan, features: Features) -> Nodes:
     bounds = None if features.monotone is None else np.tile([[-np.inf], [np.inf]], (m, 1, plan.n_outputs))
     limits = Limits(bounds, None if sets is None else np.ones((m, len(sets)), bool))
     return Nodes(Split(zeros - 1, np.zeros(m), zeros, zeros, categories, zeros > 0), limits)
-
-
-@jax.jit
-def level_noise(grad: Array, hess_size: Array, n_rows: Array) -> jax.Array:
-    """These rows' part of the sum over outputs of mean g**2 / mean h."""
-    return (float_totals(grad.astype(jnp.float64) ** 2, n_rows) / jnp.maximum(hess_size, 1e-300)).sum()
 
 
 def _on_each_device(plan: Plan, fn: Callable[..., jax.Array], shared: Any, own: Any) -> jax.Array:

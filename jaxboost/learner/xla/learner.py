@@ -51,7 +51,6 @@ class XlaLearner:
         self._spec, self._placement, self._total, self._headroom = spec, placement, total, headroom(n_rows)
         self._plan, features = lay_out(bins.binning, spec, placement)
         self._features, self._size = placement.put(features), placement.size(bins.n_rows)
-        self._n_rows = placement.put(np.int64(n_rows))
         self._unsplit = placement.put(growth.unsplit(self._plan, features))
         self._firsts = placement.put([np.int32(2**depth - 1) for depth in range(spec.max_depth)])
         self._uploaded: weakref.WeakKeyDictionary[Bins, jax.Array] = weakref.WeakKeyDictionary()
@@ -65,9 +64,6 @@ class XlaLearner:
         rules, nodes, first_cell = self._rules(derivatives), self._unsplit, features.first_cell
         chosen = self._real if derivatives.in_sample is None else derivatives.in_sample
         grad, hess, chosen = (placement.put_rows(a, self._size) for a in (derivatives.grad, derivatives.hess, chosen))
-        if plan.n_category_words:
-            noise = growth.level_noise(grad, derivatives.hess_size[: plan.n_outputs], self._n_rows)
-            rules = rules._replace(level_noise=self._of_all(noise))
         rows, histograms = growth.start(plan, first_cell, rules.unit, rules.seed, codes, grad, hess, chosen)
         for depth, first in enumerate(self._firsts):
             if depth:
@@ -97,7 +93,7 @@ class XlaLearner:
         numbers = map(np.float64, [d.reg_lambda, d.reg_alpha, d.gamma, d.min_child_weight, d.row_hess, d.noise_gain])
         shares = [share if share < 1 else None for share in (spec.colsample_bytree, spec.colsample_bynode)]
         settings = [spec.min_samples_leaf, spec.center_thresholds, spec.split_noise or None, *shares]
-        return self._placement.put(Rules._make([unit, *numbers, np.uint32(d.seed), *settings, None]))
+        return self._placement.put(Rules._make([unit, *numbers, np.uint32(d.seed), *settings]))
 
     def _of_all(self, sums: jax.Array) -> jax.Array:
         return sums if self._total is None else self._placement.put(self._total(np.asarray(sums)))

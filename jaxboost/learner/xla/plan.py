@@ -97,7 +97,6 @@ class Rules(NamedTuple):
     split_noise: Array | None
     colsample_bytree: Array | None
     colsample_bynode: Array | None
-    level_noise: Array  # for categories: what one more leaf gains on pure noise
 
 
 def lay_out(binning: Binning, spec: TreeSpec, placement: Placement) -> tuple[Plan, Features]:
