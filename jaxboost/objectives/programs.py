@@ -24,13 +24,23 @@ def host() -> Any:
 
     JAX's own hands each call to another thread, which costs more than a small pass, and loses the cache.
     """
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
 
 
 @contextlib.contextmanager
 def precise(device: Any = None) -> Iterator[None]:
-    """Use float64 and ``device``, the CPU by default, in this thread and this block alone."""
-    with jax.enable_x64(True), jax.default_device(device or jax.local_devices(backend="cpu")[0]):
+    """Use float64 and ``device``, the CPU by default, in this thread and this block alone.
+
+    JAX's debugging aids are off, since trial steps meet NaN as a matter of course.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.default_device(device or jax.local_devices(backend="cpu")[0]),
+        jax.debug_nans(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         yield
 
 

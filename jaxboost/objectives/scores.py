@@ -56,7 +56,7 @@ class Scores(Protocol):
         """The weighted loss of each of this process's rows, on the host."""
 
     def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> Array:
-        """Fill `grad` and `hess`; return the total loss, the sums of |grad| and |hess| by column, and that of grad**2."""
+        """Fill `grad` and `hess`; return the loss, the sums of |grad| and |hess| by column, and that of grad**2."""
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
         """Each leaf's sums of grad, |grad| and the curvature for leaves, side by side."""
@@ -163,7 +163,7 @@ class HostScores:
             sums += np.concatenate([np.asarray(leaf).ravel() for leaf in jax.tree.leaves(gradient)])
 
         parts = np.split(self._sum(add, (ends[-1],)), ends[:-1])
-        return structure.unflatten([part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
+        return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
 
     def _terms(self, block: int, move: Move | None) -> np.ndarray:
         rows = self._rows[block]
@@ -174,7 +174,7 @@ class HostScores:
         if move is not None:
             row_kernels.shift(scores.rows[rows], move.leaf[rows], move.values, self._trial.rows[rows])
             scores = self._trial
-        with jax.enable_x64(True):  # the setting is per thread
+        with jax.enable_x64(True), jax.debug_nans(False):  # the settings are per thread
             return self.loss.run(fn, options, scores.blocks[block], *more, self._data[block], self.context)
 
     def _on_device(self, constant: Any) -> jax.Array:

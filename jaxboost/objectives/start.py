@@ -15,6 +15,7 @@ from jaxboost.objectives.terrain import Terrain, survey
 _POWERS = 10.0 ** np.arange(-20, 20.1, 0.5)
 _LEVELS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9, 0.03, 0.97, 0.0, 1.0])
 _EXACT_OUTPUTS, _AUTO_FULL_OUTPUTS, _FULL_OUTPUTS = 3, 6, 32
+_CANCELLING = 20.0  # from this logarithm on, a difference of large terms may be mere rounding
 _COORDINATE_OUTPUTS = 16  # with more outputs than this, the coarse search moves them together
 
 
@@ -29,7 +30,7 @@ def start_offset(targets: Targets, k: int) -> np.ndarray:
 
 
 class Start:
-    """Finds where to start, and leaves ``scores`` there. ``raw`` is (n, K) or (1, K): the offset, or a model's scores."""
+    """Finds where to start, and leaves ``scores`` there. ``raw``, (n or 1, K), is the offset or a model's scores."""
 
     def __init__(self, scores: Scores, raw: np.ndarray, hessian: str, exact: bool) -> None:
         self._hessian, self._exact = hessian, exact
@@ -78,9 +79,9 @@ class Start:
             return "full"
         if loss.coupled:
             return "probe"
-        if self._hessian == "auto" and not self._exact and 1 < k <= _AUTO_FULL_OUTPUTS:
-            if self.sample.outputs_are_coupled(self._at_sample(), self.scores.context):
-                return "full"
+        open_choice = self._hessian == "auto" and not self._exact and 1 < k <= _AUTO_FULL_OUTPUTS
+        if open_choice and self.sample.outputs_are_coupled(self._at_sample(), self.scores.context):
+            return "full"
         return "diagonal" if k <= (_FULL_OUTPUTS if self._exact else _EXACT_OUTPUTS) else "probe"
 
     def move_to(self, base: np.ndarray) -> None:
@@ -128,12 +129,22 @@ class Start:
         for value in (0.0, quantiles[0], 1.0, 0.5, spread, -1.0, quantiles[-1] + spread, quantiles[-2] - spread):
             self.move_to(np.full(self.loss.k, value))
             if np.isfinite(float(self.scores.value())):
-                return
+                return self._try_per_output([quantiles[0], np.log(spread), spread])
         self.base = np.zeros(self.loss.k)
         self.scores.reset(self._raw + np.random.default_rng(0).normal(size=(self.loss.n, self.loss.k)))
         self.undefined = bool(np.isfinite(float(self.scores.value())))
         if not self.undefined:
             raise diagnosis.not_finite(self.scores, "at every start value that was tried")
+
+    def _try_per_output(self, values: list[float]) -> None:
+        """A brief coordinate search for coupled rows, where each trial costs a whole pass."""
+        k, best, lowest = self.loss.k, self.base, float(self.scores.value())
+        for output in [*range(k)] * 2 if 1 < k <= _COORDINATE_OUTPUTS else ():
+            for value in values:
+                self.move_to(np.where(np.arange(k) == output, value, best))
+                if -np.inf < (total := float(self.scores.value())) < lowest - 1e-9 * abs(lowest):
+                    best, lowest = self.base, total
+        self.move_to(best)
 
     def _coarse(self) -> None:
         """Coordinate search over a signed log grid and the quantiles of y."""
@@ -163,6 +174,9 @@ class Start:
             far = np.abs(steps[1 : 1 + 2 * len(_POWERS) : 2]) >= max(1.0, abs(steps[1]) / _POWERS[0])
             ended = far[1:] & (np.diff(side) >= -1e-9 * np.abs(side[:-1])) & np.isfinite(side[:-1])
             side[1:][np.logical_or.accumulate(ended)] = np.inf
+        if self.loss.k > 1 and abs(steps[totals.argmin()]) > _CANCELLING:
+            again = self.sample.scan(steps[:, None] * direction * (1 + 1e-13), self._at_sample(), self.scores.context)
+            totals += 10 * np.where(finite, np.nan_to_num(np.abs(again - terms)), 0.0).sum(1)  # the rounding error
         for sign in (1, -1) if self.loss.k > 1 else ():
             # A shape or a log scale must not jump to the size of y, where cancellation hides the true loss.
             ray = np.flatnonzero(sign * steps >= 0)
@@ -173,7 +187,9 @@ class Start:
         gain = min(totals[0] - totals.min(), np.abs(np.diff(np.sort(terms[totals.argmin()])[[0, -1]]))[0] or np.inf)
         margin = 1e-3 * gain if np.isfinite(gain) else 0.0
         good = np.flatnonzero(totals <= totals.min() + margin + 1e-12 * abs(totals.min()))
-        choice = good[np.abs(steps[good]).argmin()] if len(good) else 0
+        # But keep away from a singular point, as 0 is for a loss on the direction of pred.
+        aim = 0.0 if np.isfinite(totals[0]) or self.loss.k == 1 else abs(steps[1]) / _POWERS[0]
+        choice = good[np.abs(np.abs(steps[good]) - aim).argmin()] if len(good) else 0
         self.base = self.base + steps[choice] * direction
         spread = np.abs(terms[choice] - terms[choice].mean()).sum()
         return bool(not totals[0] - totals[choice] <= 0.1 * spread and choice), bool(n_bad.min() == 0)
