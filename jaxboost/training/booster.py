@@ -21,6 +21,8 @@ from jaxboost.training.constraints import tree_kinds
 from jaxboost.training.job import Job, Rows
 from jaxboost.training.settings import Settings
 
+_SLOW_EVERY = 6  # rounds
+
 
 class Origin(NamedTuple):
     """Where training starts."""
@@ -72,13 +74,23 @@ def _base_score(given: Any, k: int) -> np.ndarray:
 
 
 class Booster:
-    """Adds one round at a time. ``settings`` has every default filled in, and ``member`` varies the random draws."""
+    """Adds one round at a time. ``settings`` has every default filled in, and ``member`` varies the random draws.
+
+    The ``slow`` outputs have trees of their own, and get one only every few rounds.
+    """
 
     def __init__(
-        self, job: Job, settings: Settings, rows: Rows, valid: Rows | None, origin: Origin | None, member: int = 0
+        self,
+        job: Job,
+        settings: Settings,
+        rows: Rows,
+        valid: Rows | None,
+        origin: Origin | None,
+        member: int = 0,
+        slow: tuple[int, ...] = (),
     ) -> None:
         self.job, self.settings, self.rows, self.valid, self._member = job, settings, rows, valid, member
-        kinds = tree_kinds(job.objective, settings, job.schema)
+        kinds, self._slow = tree_kinds(job.objective, settings, job.schema, slow), slow
         self._scores = job.engine.scores(job.loss.on(rows.targets))
         self.origin = origin = origin or find_origin(job, rows, self._scores)
         self.first = job.prior.n_estimators if job.prior else 0
@@ -115,6 +127,8 @@ class Booster:
         step.begin_round(iteration)
         trees, valid_total = [], np.nan
         for position, (outputs, learner) in enumerate(self._learners):
+            if self._slow and outputs[0] in self._slow and len(self.rounds) % _SLOW_EVERY:
+                continue
             seed, gain_unit = self._seed(iteration, position), step.gain_unit
             tree, leaf = learner.grow(step.derivatives(outputs, seed, self._in_sample(seed)))
             values = step.advance(leaf, tree.weight, tree.bounds, outputs, rate)
@@ -210,4 +224,4 @@ class Booster:
         if share == 1:
             return None
         draws = np.random.SFC64([seed, self._scores.cluster.rank]).random_raw(n // 4 + 1).view(np.uint16)[:n]
-        return draws <= max(int(share * 2**16) - 1, draws.min(initial=2**16 - 1))  # never empty
+        return draws <= max(int(share * 2**16) - 1, int(draws.min(initial=2**16 - 1)))  # never empty

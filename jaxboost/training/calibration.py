@@ -43,6 +43,7 @@ class Calibration:
         self._starts = [booster.valid.raw + booster.origin.base for booster in boosters if booster.valid is not None]
         self._sums: list[np.ndarray] = []  # of the trees, uncorrected, on each booster's validation rows
         self._total = np.nan
+        self.drift = np.zeros(job.k)  # how far the latest correction moves each output's mean, in reaches
 
     def before_round(self, done: int) -> None:
         """Choose the next round's correction. A refit on all rows finds it chosen already."""
@@ -83,6 +84,7 @@ class Calibration:
                 low, high = max((_LEAST_FACTOR - factor) * spread, -_LONGEST), min((1 - factor) * spread, _LONGEST)
                 self._descend(Correction(chosen / spread, -chosen * mean / spread), trial, noise, low, high)
         self._try(self._now)
+        self.drift = np.abs(self._now.of(mean) - mean) / reach
         for booster in boosters:
             booster.valid_factor = self._now.factor
 

@@ -22,8 +22,13 @@ _PER_OUTPUT = (
 )
 
 
-def tree_kinds(objective: Objective, settings: Settings, schema: Schema) -> list[tuple[np.ndarray, TreeSpec]]:
-    """The outputs that share a tree, and that tree's settings. `full_hessian` is left for the booster to set."""
+def tree_kinds(
+    objective: Objective, settings: Settings, schema: Schema, apart: tuple[int, ...] = ()
+) -> list[tuple[np.ndarray, TreeSpec]]:
+    """The outputs that share a tree, and that tree's settings. `full_hessian` is left for the booster to set.
+
+    The outputs in ``apart`` share no tree with the others.
+    """
     k = objective.n_outputs or 1
     own = {_output_index(objective, key): _checked(key, value) for key, value in (settings.per_output or {}).items()}
     if len(own) < len(settings.per_output or {}):
@@ -33,7 +38,8 @@ def tree_kinds(objective: Objective, settings: Settings, schema: Schema) -> list
     for output in range(k):
         fields = _fields(own[output], settings, schema) if output in own else common
         for outputs, other in kinds:
-            if fields is other or all(np.array_equal(fields[name], other[name]) for name in fields):
+            is_alike = fields is other or all(np.array_equal(fields[name], other[name]) for name in fields)
+            if is_alike and (output in apart) == (outputs[0] in apart):
                 outputs.append(output)
                 break
         else:
@@ -59,7 +65,9 @@ def _checked(output: Any, given: Any) -> Mapping[str, Any]:
 
 
 def _fields(own: Mapping[str, Any], settings: Settings, schema: Schema) -> dict[str, Any]:
-    chosen = {name: own[name] if own.get(name) is not None else getattr(settings, name, None) for name in _PER_OUTPUT}
+    chosen: dict[str, Any] = {
+        name: own[name] if own.get(name) is not None else getattr(settings, name, None) for name in _PER_OUTPUT
+    }
     features, depth = chosen.pop("features"), chosen.pop("max_depth")
     monotone, interactions = chosen.pop("monotone_constraints"), chosen.pop("interaction_constraints")
     return chosen | {
