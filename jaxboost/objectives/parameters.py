@@ -30,7 +30,7 @@ class Parameters:
         self._state, self._stride = self._optimizer.init(self.values), 1.0
         leaves, structure = jax.tree.flatten(self._state)
         if [np.shape(leaf) for leaf in state.get("optimizer", [[]])] == [np.shape(leaf) for leaf in leaves]:
-            self._state, self._stride = structure.unflatten(state["optimizer"]), state["stride"]
+            self._state, self._stride = jax.tree.unflatten(structure, state["optimizer"]), state["stride"]
         self._program: Any = None
 
     def state(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def apply_link(
 
     def batch(raw: jax.Array, columns: dict[str, jax.Array], traced: list[jax.Array]) -> jax.Array:
         values = iter(traced)
-        fixed = structure.unflatten([next(values) if is_traced(leaf) else leaf for leaf in leaves])
+        fixed = jax.tree.unflatten(structure, [next(values) if is_traced(leaf) else leaf for leaf in leaves])
         return jax.vmap(lambda raw, row: jax.numpy.asarray(link(raw, **row, **fixed)))(raw, columns)
 
     def block(start: int) -> Any:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
-from jaxboost.objectives.links import our_twin
-
 import jax
 import numpy as np
+
+from jaxboost.objectives.links import our_twin
 
 MAX_OUTPUTS = 1024
 SCOPES = ("row", "group", "all")

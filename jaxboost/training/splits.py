@@ -34,7 +34,10 @@ def fold_of_rows(targets: Targets, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. Clusters and groups stay whole; other rows are spread evenly by their y."""
     rng = np.random.default_rng(seed)
     if targets.cluster is None:
-        units, balance = np.arange(len(targets)), targets.y[(slice(None), *[0] * (targets.y.ndim - 1))]
+        units, balance = (
+            np.arange(len(targets)),
+            targets.y.reshape(len(targets), np.prod(targets.y.shape[1:], dtype=int))[:, 0],
+        )
     else:
         units = _units(targets)
         balance = -np.bincount(units)
