@@ -15,7 +15,7 @@ from jaxboost.model.forest import Forest
 from jaxboost.training.booster import Booster
 
 _EVERY = 8  # rounds
-_FEW_OUTPUTS = 4  # more outputs share one factor and get no shifts of their own
+FEW_OUTPUTS = 4  # more outputs share one factor and get no shifts of their own
 _LEAST_FACTOR = 0.5  # and none is above 1, since a step outwards could leave the loss's domain
 # Moves are in reaches, the loss's own unit. A mean of n rows is uncertain by about _NOISE / sqrt(n) of them.
 _TRIAL, _LONGEST, _NOISE = 0.25, 1.0, 2.5
@@ -74,7 +74,7 @@ class Calibration:
         reach = np.mean([booster.rounds[-1].state["terrain"]["reach"] for booster in boosters], axis=0)
         variance = np.maximum(squares / n - mean**2, 0) / reach**2
         self._total = self._try(now)
-        is_few = self._k <= _FEW_OUTPUTS
+        is_few = self._k <= FEW_OUTPUTS
         for chosen in np.eye(self._k) if is_few else np.ones((1, self._k)):
             if is_few:
                 self._descend(Correction(0 * chosen, chosen * reach), _TRIAL, noise, -_LONGEST, _LONGEST)
