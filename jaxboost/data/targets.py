@@ -21,6 +21,11 @@ class Targets:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def first_y(self) -> np.ndarray:
+        """(n,): the first number of each row's y."""
+        return self.y.reshape(len(self), np.prod(self.y.shape[1:], dtype=int))[:, 0]
+
     def take(self, rows: np.ndarray) -> "Targets":
         """The rows at the positions ``rows``."""
         columns = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "extras"}

@@ -140,7 +140,7 @@ def _better_row(scores: Scores, sample: Sample) -> str | None:
 def _better_together(scores: Scores) -> str | None:
     """Pull the rows with a high y apart from the others."""
     loss, before = scores.loss, float(scores.value())
-    y = loss.targets.y[(slice(None), *[0] * (loss.targets.y.ndim - 1))]
+    y = loss.targets.first_y
     is_high, apart = (y > y.mean()).astype(np.int32), np.outer([-1, 1], 1.0 + np.arange(loss.k))
     tried = [float(scores.value(Move(is_high, sign * size * apart))) for size in _LADDER[:-40:6] for sign in (1, -1)]
     return "other predictions" if any(value < before - 1e-9 * abs(before) - 1e-12 for value in tried) else None

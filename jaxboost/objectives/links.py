@@ -55,7 +55,7 @@ _USUAL = (
 
 
 def our_twin(link: Any) -> Any:
-    """Our version of a usual link, or else ``link``. A JAX function loses its identity when it is copied; ours do not."""
+    """Our version of a usual link, or else ``link``. A copy of a JAX function is a new one; ours is not."""
     return next((ours for usual, ours in _USUAL if link is usual), link)
 
 

@@ -222,7 +222,9 @@ class Loss:
         arguments = (self._example(size), self._all_data if self.coupled else rows, self.context())
 
         def trace() -> Any:
-            return jax.make_jaxpr(lambda *values: self.gradient(*values, guard=False))(*arguments)
+            return jax.make_jaxpr(lambda scores, data, context: self.gradient(scores, data, context, guard=False))(
+                *arguments
+            )
 
         try:
             traced = trace()

@@ -18,8 +18,7 @@ def joined(parts: list[Targets]) -> Targets:
     """The rows of several processes, whose groups differ."""
     if len(parts) == 1:
         return parts[0]
-    if parts[0].group is not None:
-        parts = [replace(part, group=part.group * len(parts) + rank) for rank, part in enumerate(parts)]  # type: ignore[operator]
+    parts = [p if p.group is None else replace(p, group=p.group * len(parts) + rank) for rank, p in enumerate(parts)]
     names = [name for name in ("y", "weight", "group", "group_weight") if getattr(parts[0], name) is not None]
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras}

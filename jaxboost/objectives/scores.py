@@ -163,7 +163,9 @@ class HostScores:
             sums += np.concatenate([np.asarray(leaf).ravel() for leaf in jax.tree.leaves(gradient)])
 
         parts = np.split(self._sum(add, (ends[-1],)), ends[:-1])
-        return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
+        return jax.tree.unflatten(
+            structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+        )
 
     def _terms(self, block: int, move: Move | None) -> np.ndarray:
         rows = self._rows[block]

@@ -118,8 +118,8 @@ class Start:
             self.move_to(self.base)
             if np.isfinite(float(self.scores.value())):
                 return None
-            bad, y = np.flatnonzero(~np.isfinite(self.scores.terms())), self.loss.targets.y
-            by_y = bad[np.argsort(y[bad].sum(tuple(range(1, y.ndim))))]
+            bad, y = np.flatnonzero(~np.isfinite(self.scores.terms())), self.loss.targets.first_y
+            by_y = bad[np.argsort(y[bad])]
             suspects = np.unique(np.concatenate([suspects, bad[:2], by_y[:4], by_y[-4:]]))
             self.sample = Sample(self.loss, self.scores.cluster, suspects)
         raise diagnosis.not_finite(self.scores, "at every start value that was tried")

@@ -36,7 +36,7 @@ def fold_of_rows(targets: Targets, n_folds: int, seed: int) -> np.ndarray:
     if targets.cluster is None:
         units, balance = (
             np.arange(len(targets)),
-            targets.y.reshape(len(targets), np.prod(targets.y.shape[1:], dtype=int))[:, 0],
+            targets.first_y,
         )
     else:
         units = _units(targets)
