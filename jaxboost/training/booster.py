@@ -21,7 +21,7 @@ from jaxboost.training.constraints import tree_kinds
 from jaxboost.training.job import Job, Rows
 from jaxboost.training.settings import Settings
 
-_SLOW_EVERY = 6  # rounds
+SLOW_EVERY = 8  # rounds
 
 
 class Origin(NamedTuple):
@@ -127,7 +127,7 @@ class Booster:
         step.begin_round(iteration)
         trees, valid_total = [], np.nan
         for position, (outputs, learner) in enumerate(self._learners):
-            if self._slow and outputs[0] in self._slow and len(self.rounds) % _SLOW_EVERY:
+            if self._slow and outputs[0] in self._slow and len(self.rounds) % SLOW_EVERY:
                 continue
             seed, gain_unit = self._seed(iteration, position), step.gain_unit
             tree, leaf = learner.grow(step.derivatives(outputs, seed, self._in_sample(seed)))

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxboost.model.forest import Forest
-from jaxboost.training.booster import Booster
+from jaxboost.training.booster import SLOW_EVERY, Booster
 
-_EVERY = 8  # rounds
 FEW_OUTPUTS = 4  # more outputs share one factor and get no shifts of their own
 _LEAST_FACTOR = 0.5  # and none is above 1, since a step outwards could leave the loss's domain
 # Moves are in reaches, the loss's own unit. A mean of n rows is uncertain by about _NOISE / sqrt(n) of them.
@@ -49,7 +48,8 @@ class Calibration:
         """Choose the next round's correction. A refit on all rows finds it chosen already."""
         if done + 1 < len(self._by_round):
             return
-        if done and done % _EVERY == 0 and self._boosters[0].settings.step != "newton":
+        is_due = done > 1 and done % SLOW_EVERY == 1  # just after every output has moved
+        if is_due and self._boosters[0].settings.step != "newton":
             self._update()
         self._by_round.append(self._now)
 

@@ -15,7 +15,7 @@ from jaxboost.training.splits import count_units, fold_of_rows
 _FEW_ROWS, _FEW_COUPLED_ROWS = 10, 40  # below these, nothing is held out
 _MANY_ROWS = 20_000  # from here on a fold is a tenth of the rows, not a fifth
 # Folds are added until they hold this many rows: to stop on, to calibrate a few outputs on, or to see through noise.
-_HELD_ROWS, _HELD_TO_CALIBRATE, _HELD_IF_NOISY = 300, 600, 2400
+_HELD_ROWS, _HELD_TO_CALIBRATE, _HELD_IF_NOISY = 300, 600, 1200
 
 
 class Plan(NamedTuple):
@@ -31,6 +31,7 @@ class Folds:
         self.job, self.n_rows, self.origin = job, count_rows(job), find_origin(job, job.rows)
         targets, cluster = job.rows.targets, job.engine.cluster
         n_parts = min(10 if self.n_rows >= _MANY_ROWS else 5, sum(cluster.gather(count_units(targets))))
+        self.is_calibrating = 1 < job.k <= FEW_OUTPUTS  # one of a few outputs is often a scale, which depends on it
         self._sizes: dict[int, int] = {}
         if n_parts > 1 and self.n_rows >= (_FEW_COUPLED_ROWS if job.loss.coupled else _FEW_ROWS):
             self._fold = fold_of_rows(targets, n_parts, job.settings.random_state + cluster.rank)
@@ -42,7 +43,7 @@ class Folds:
 
     def needed(self, is_noisy: bool) -> int:
         """How many of the folds to use."""
-        n_held = _HELD_IF_NOISY if is_noisy else _HELD_TO_CALIBRATE if 1 < self.job.k <= FEW_OUTPUTS else _HELD_ROWS
+        n_held = _HELD_IF_NOISY if is_noisy else _HELD_TO_CALIBRATE if self.is_calibrating else _HELD_ROWS
         return min(int(np.searchsorted(np.cumsum(list(self._sizes.values())), n_held)) + 1, len(self))
 
     def run(self, plan: Plan) -> tuple[Loop, Calibration]:

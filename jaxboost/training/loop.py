@@ -48,18 +48,13 @@ class Loop:
         sizes = np.array([1.0 if b.valid is None else b.valid_weight for b in boosters])
         self._shares = (sizes / sizes.sum()).tolist()
         self._history = self._earlier_history()
-        self._watched: list[float] = []
+        self.watched: list[float] = []  # the score that decides when to stop, by round; lower is better
         self._has_callbacks = any(self._job.engine.cluster.gather(bool(self._settings.callbacks)))
 
     @property
     def n_kept(self) -> int:
         """The rounds that the model keeps."""
         return len(self.records) if self._patience is None else self.best or len(self.records)
-
-    @property
-    def best_loss(self) -> float:
-        """The score that stopping watches, at the best round; lower is better."""
-        return self._watched[self.best - 1] if self.best else np.inf
 
     def run(self) -> "Loop":
         """On Ctrl-C, the KeyboardInterrupt carries the rounds so far as its ``model``."""
@@ -142,7 +137,7 @@ class Loop:
         _append(self._history, mean)
         self.records.append(record)
         if "valid" in mean:
-            score, watched = self._sign * mean["valid"][self._metric], self._watched
+            score, watched = self._sign * mean["valid"][self._metric], self.watched
             watched.append(score)
             # Gains at the level of rounding would keep a noiseless fit going for ever.
             bar = watched[self.best - 1] - 1e-12 * abs(watched[0] - score) if self.best else np.inf
