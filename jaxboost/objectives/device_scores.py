@@ -117,8 +117,8 @@ class DeviceScores:
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
         return self._by_leaf(_leaf_sums(n_nodes, self._n, leaf, self.grad, self._curvature))
 
-    def probe(self, move: Move, cap: np.ndarray) -> Array:
-        results = self._pass(passes.slopes, (), move, cap)
+    def probe(self, move: Move, dials: Dials) -> Array:
+        results = self._pass(passes.slopes, (), move, np.stack(dials))
         return self._by_leaf(_leaf_slopes(len(move.values), self.loss.coupled, self._n, move.leaf, *results))
 
     def parameter_gradient(self) -> Any:

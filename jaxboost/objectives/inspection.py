@@ -155,7 +155,7 @@ def _report(described: Objective, targets: Targets, loss_kwargs: Mapping[str, An
 
 
 def _shape_notes(surroundings: np.ndarray, terrain: Terrain) -> list[str]:
-    g, h, up, down = np.nan_to_num(surroundings)
+    g, h, up, down, _ = np.nan_to_num(surroundings)
     negligible = np.abs(h) * terrain.reach <= 1e-6 * np.abs(g)
     concave, straight = ((h < 0) & ~negligible).any(1).mean(), (negligible & (g != 0)).any(1).mean()
     remedy = 'The default step="auto" handles that with a line search; do not use step="newton".'

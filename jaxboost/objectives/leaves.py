@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxboost.learner.interface import Array
+from jaxboost.objectives.passes import Dials
 from jaxboost.objectives.programs import fused
 from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.search import line_search
@@ -51,11 +52,13 @@ class Leaves:
             grad = grad - xp.clip(grad, -self.alpha, self.alpha)
         if self.cross is None:
             return xp.where(diagonal > 0, -grad / diagonal, 0.0)
-        # On correlations, with a little on the diagonal: blocks may be singular, and outputs differ in scale.
+        # On correlations, since outputs differ in scale. A block may be singular or indefinite.
         scale = xp.where(diagonal > 0, diagonal**-0.5, 0.0) * self.moves
         identity = np.eye(len(self.moves))
-        matrix = self._off_diagonal() * scale[:, :, None] * scale[:, None, :] + (1 + 1e-6) * identity
-        return -scale * xp.linalg.solve(matrix, (scale * grad)[:, :, None])[:, :, 0]
+        matrix = self._off_diagonal() * scale[:, :, None] * scale[:, None, :] + identity
+        bends, axes = xp.linalg.eigh(xp.clip(matrix, -1.0, 1.0))
+        along = (axes * (scale * grad)[:, :, None]).sum(1) / (xp.abs(bends) + 1e-6)
+        return -scale * (axes * along[:, None, :]).sum(2)
 
     def predicted_decrease(self, values: Array) -> Array:
         bent = self.hess * values
@@ -63,18 +66,16 @@ class Leaves:
             bent = bent + (self._off_diagonal() * values[:, None, :]).sum(2)
         return -((self.grad + bent / 2) * values).sum()
 
-    def searched(
-        self, cap: np.ndarray, nudge: np.ndarray, tolerance: float, n_directions: int, by_value: bool
-    ) -> tuple[Array, Array]:
-        """Line-search the true loss. Returns the values, and each leaf's multiple of the Newton step.
+    def searched(self, dials: Dials, tolerance: float, n_directions: int, by_value: bool) -> tuple[Array, Array]:
+        """Line-search the loss along conjugate directions. Returns the values, and their length in Newton steps.
 
-        Independent rows give each leaf its own search. Coupled rows give the tree one, along up to ``n_directions``
-        conjugate directions. Without ``by_value`` only slopes steer it, as when g has a finite ``cap``.
+        Independent rows give each leaf its own search, and coupled rows give the tree one. Without ``by_value`` only
+        slopes steer it, as when g is capped.
         """
         xp = self.xp
 
         def measure(values: Array) -> tuple[Array, Array]:
-            sums = self.scores.probe(Move(self.leaf, values), cap)
+            sums = self.scores.probe(Move(self.leaf, values), dials)
             value, grad = _penalised(sums, values, self.ridge, self.alpha, self.radius, self.moves)
             value = self._per_search(value)
             return value if by_value else 0 * value, grad
@@ -85,7 +86,7 @@ class Leaves:
                 return value, self._per_search((grad * direction).sum(1))
 
             slope = self._per_search((grad * direction).sum(1))
-            smallest = 1 / self._per_search(xp.abs(direction / nudge).sum(1))
+            smallest = 1 / self._per_search(xp.abs(direction / dials.nudge).sum(1))
             value = xp.where(xp.isfinite(value), value, xp.inf)
             return line_search(evaluate, value, slope, smallest, tolerance, None if xp is np else _DEVICE_TRIALS)
 
@@ -93,18 +94,21 @@ class Leaves:
         direction = step = self.newton()
         multiple = along(values, direction, measure(values)[0], grad + self.alpha * xp.sign(direction))
         values = multiple[:, None] * direction
+        first = self._per_search((self.grad * values).sum(1))
         for _ in range(n_directions - 1):
             old_grad, old_step, (value, grad) = grad, step, measure(values)
             step = self.newton(grad)
-            momentum = xp.nan_to_num(((grad - old_grad) * step).sum() / (old_grad * old_step).sum())  # Polak-Ribiere
-            direction = step + xp.maximum(momentum, 0.0) * direction
+            new, old = (self._per_search(each.sum(1)) for each in ((grad - old_grad) * step, old_grad * old_step))
+            direction = step + xp.where(old < 0, xp.maximum(new / old, 0.0), 0.0)[:, None] * direction  # Polak-Ribiere
             values = values + along(values, direction, value, grad)[:, None] * direction
-        return values, multiple * xp.ones(len(values))
+        # Where the later directions gain most, the Newton step points the wrong way, whatever its length.
+        astray = self._per_search((self.grad * values).sum(1)) < 2 * first
+        return values, xp.where(astray, 10 * xp.maximum(multiple, 1.0), multiple) * xp.ones(len(values))
 
-    def changes(self, values: Array) -> Array:
-        """(m,): how much each leaf's loss changes. Only for independent rows."""
-        cap = np.full(len(self.moves), np.inf)
-        after, before = (self.scores.probe(Move(self.leaf, w), cap)[:, 0] for w in (values, 0 * values))
+    def changes(self, values: Array, dials: Dials) -> Array:
+        """(m,): how much each leaf's true loss changes. Only for independent rows."""
+        plain = dials._replace(pull=0 * dials.pull)
+        after, before = (self.scores.probe(Move(self.leaf, w), plain)[:, 0] for w in (values, 0 * values))
         return self.xp.where(self.xp.isfinite(after), after - before, self.xp.inf)
 
     def _per_search(self, by_leaf: Array) -> Array:

@@ -22,6 +22,7 @@ class Dials(NamedTuple):
     scale: Any  # 1 / the amount of loss that counts as 1, the same for every output
     nudge: Any  # how far to each side a two-sided gradient looks
     cap: Any  # the largest |g| per unit of weight
+    pull: Any  # the slope of an L1 distance to y that is added to the loss, to steer by
     share: Any  # the curvature is share * min(|h|, ceiling * weight) + floor * weight
     ceiling: Any
     floor: Any
@@ -93,11 +94,26 @@ def values(loss: Loss, scores: jax.Array, data: Any, context: Context) -> jax.Ar
     return loss.terms(scores, data, context)
 
 
-def slopes(loss: Loss, scores: jax.Array, cap: jax.Array, data: Any, context: Context) -> tuple[jax.Array, jax.Array]:
-    """The terms and the capped gradient."""
-    terms, g = loss.gradient(scores, data, context)
-    limit = cap * _weight(loss, data)
-    return terms, jnp.clip(jnp.where(jnp.isnan(g), 0.0, g), -limit, limit)
+def _from_y(loss: Loss, scores: jax.Array, data: Any) -> jax.Array:
+    """How far each score is above its row's y, or 0 where that has no meaning."""
+    if loss.coupled or data[""].shape[1:] not in ((), (loss.k,)):
+        return jnp.zeros_like(scores)
+    distance = scores - data[""].reshape(len(scores), -1)
+    return jnp.where(jnp.isfinite(distance), distance, 0.0)
+
+
+def _steered(loss: Loss, g: jax.Array, scores: jax.Array, dials: Dials, data: Any) -> jax.Array:
+    weight = _weight(loss, data)
+    pull = dials.pull * weight * jnp.sign(_from_y(loss, scores, data))
+    return jnp.clip(jnp.where(jnp.isnan(g), 0.0, g), -dials.cap * weight, dials.cap * weight) + pull
+
+
+def slopes(loss: Loss, scores: jax.Array, stacked: jax.Array, data: Any, context: Context) -> tuple[Any, Any]:
+    """The terms and the gradient that a line search steers by."""
+    dials, (terms, g) = Dials(*stacked), loss.gradient(scores, data, context)
+    if not loss.coupled:
+        terms += (dials.pull * _weight(loss, data) * jnp.abs(_from_y(loss, scores, data))).sum(1)
+    return terms, _steered(loss, g, scores, dials, data)
 
 
 def derivatives(
@@ -110,7 +126,7 @@ def derivatives(
     dials, weight = Dials(*stacked), _weight(loss, data)
     if treatment == "rough":
         terms, (g, h) = loss.terms(scores, data, context), _two_sided(loss, kind, scores, dials, data, context)
-        g = jnp.clip(g, -dials.cap * weight, dials.cap * weight)
+        g = _steered(loss, g, scores, dials, data)
     else:
         terms, g, h = _second_order(loss, kind, scores, dials.unit, data, context)
     diagonal = jnp.diagonal(h, axis1=1, axis2=2) if kind == "full" else h
@@ -125,13 +141,14 @@ def derivatives(
         first, second = np.triu_indices(loss.k, 1)
         factor = kept * dials.unit
         cross = h[:, first, second] * factor[:, first] * factor[:, second] * dials.scale[0]
-        cross = cross if treatment == "exact" else jnp.where(is_semidefinite(h)[:, None], cross, 0.0)
-        both = [jnp.concatenate([each, cross], axis=1) for each in both]
+        # Splits need every row's block to be semi-definite, and leaves only their sum.
+        safe = cross if treatment == "exact" else jnp.where(is_semidefinite(h)[:, None], cross, 0.0)
+        both = [jnp.hstack(parts) for parts in zip(both, (safe, cross), strict=True)]
     return terms, *(_finite(x).astype(jnp.float32) for x in (g * (dials.scale * dials.unit), *both))
 
 
 def surroundings(loss: Loss, scores: jax.Array, reach: jax.Array, data: Any, context: Context) -> jax.Array:
-    """(4, m, K): g and h at the scores, and g after each output in turn moves up, and down, by its reach."""
+    """(5, m, K), for each output in turn: g and h; g after a move up, and down, by the reach; the chord down to y."""
     # Coupled rows move against each other, since a common shift may leave the loss unchanged.
     signs = _random_signs((len(scores),)) if loss.coupled else jnp.ones(len(scores))
 
@@ -147,7 +164,11 @@ def surroundings(loss: Loss, scores: jax.Array, reach: jax.Array, data: Any, con
         g, change = jax.vmap(lambda at: jax.jvp(slope, (at,), (direction,)))(points)
         here = jnp.where(jnp.sign(g[0]) * jnp.sign(g[1]) > 0, g[0], 0.0)
         up, down = jnp.where(signs > 0, g[2], g[3]), jnp.where(signs > 0, g[3], g[2])
-        return jnp.stack([here, change[0] * signs / reach[j], up, down])
+        distance, chord = _from_y(loss, scores, data) * chosen, 0 * signs
+        if not loss.coupled:
+            at_y = scores - distance
+            chord = (loss.terms(scores, data, context) - loss.terms(at_y, data, context)) / jnp.abs(distance[:, j])
+        return jnp.stack([here, change[0] * signs / reach[j], up, down, chord])
 
     if loss.k == 1:
         return one_output(jnp.array(0))[..., None]

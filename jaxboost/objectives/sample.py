@@ -57,14 +57,15 @@ class Sample:
         return np.asarray(self._run(passes.surroundings, context, self._shared(scores), reach))[:, : self.loss.n]
 
     def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
-        """Whether the full Hessian should pay: rows are convex, tie their outputs together, and pin them jointly."""
+        """Whether the full Hessian should pay: the rows tie their outputs together, and pin them jointly."""
         results = self._run(passes.blocks, context, self._shared(scores))
         blocks, convex = (np.asarray(result)[: self.loss.n] for result in results)
         scale = np.sqrt(np.abs(np.diagonal(blocks.mean(0))))
-        if convex.mean() < 0.9 or not scale.all():
+        if not scale.all():
             return False
         blocks = blocks / np.outer(scale, scale)
-        cross = np.abs(blocks).mean(0) - np.eye(len(scale))
+        # In convex rows, couplings count even if they cancel over the table, since they may not within a leaf.
+        cross = (np.abs(blocks).mean(0) if convex.mean() > 0.9 else np.abs(blocks.mean(0))) - np.eye(len(scale))
         return bool(cross.max() > 0.3 and np.linalg.eigvalsh(blocks.mean(0))[0] > 1e-6)
 
     def _run(self, fn: Callable[..., Any], context: Context, *arguments: np.ndarray) -> Any:

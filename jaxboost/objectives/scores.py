@@ -61,8 +61,8 @@ class Scores(Protocol):
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
         """Each leaf's sums of grad, |grad| and the curvature for leaves, side by side."""
 
-    def probe(self, move: Move, cap: np.ndarray) -> Array:
-        """(m, 1 + K): each leaf's loss and capped gradient. For coupled rows only the sum of the losses counts."""
+    def probe(self, move: Move, dials: Dials) -> Array:
+        """(m, 1 + K): each leaf's steered loss and gradient. For coupled rows only the sum of the losses counts."""
 
     def parameter_gradient(self) -> Any:
         """The gradient of the total loss with respect to the loss's parameters, on the host."""
@@ -91,7 +91,7 @@ class HostScores:
         self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]
         self._data = [loss.data(rows, self._size) for rows in self._rows]
         self._scores, self._trial = (_Buffer(len(self._rows), self._size, loss) for _ in range(2))
-        self._constants: dict[type, tuple[Any, jax.Array]] = {}
+        self._held: tuple[Dials, jax.Array] | None = None
         self.grad = self.hess = np.empty((0, 0), np.float32)
         self._curvature = [self.hess] * len(self._rows)
         counts = np.array([n, loss.divisor])
@@ -145,11 +145,11 @@ class HostScores:
 
         return self._sum(add, (n_nodes, 2 * self.loss.k + self.hess.shape[1]))
 
-    def probe(self, move: Move, cap: np.ndarray) -> np.ndarray:
-        limit = self._on_device(cap)
+    def probe(self, move: Move, dials: Dials) -> np.ndarray:
+        stacked = self._on_device(dials)
 
         def add(block: int, rows: slice, sums: np.ndarray) -> None:
-            results = self._pass(passes.slopes, (), block, move, limit)
+            results = self._pass(passes.slopes, (), block, move, stacked)
             row_kernels.add_slopes(move.leaf[rows], *map(np.asarray, results), sums)
 
         return self._sum(add, (len(move.values), 1 + self.loss.k))
@@ -179,12 +179,11 @@ class HostScores:
         with jax.enable_x64(True), jax.debug_nans(False):  # the settings are per thread
             return self.loss.run(fn, options, scores.blocks[block], *more, self._data[block], self.context)
 
-    def _on_device(self, constant: Any) -> jax.Array:
-        """A small argument that many passes share: XLA takes one that it holds much faster than a NumPy array."""
-        held = self._constants.get(type(constant))
-        if held is None or held[0] is not constant:
-            held = self._constants[type(constant)] = constant, self.loss.put(np.array(constant))
-        return held[1]
+    def _on_device(self, dials: Dials) -> jax.Array:
+        """Many passes share the dials, and XLA takes an array that it holds much faster than a NumPy array."""
+        if self._held is None or self._held[0] is not dials:
+            self._held = dials, self.loss.put(np.array(dials))
+        return self._held[1]
 
     def _sum(self, add: Callable[[int, slice, np.ndarray], None], shape: tuple[int, ...]) -> np.ndarray:
         n_blocks = len(self._rows)

@@ -75,6 +75,8 @@ def _narrowed(slope: Array, smallest: Array, bracket: _Bracket, found: tuple[Arr
     crossing = low + width * low_slope / (low_slope - high_slope)
     root = xp.where(closed, xp.where(crossing >= low, crossing, low), xp.where(ahead >= t, ahead, xp.inf))
     near = ~higher & (xp.abs(root - t) <= tolerance * t) & (xp.abs(new_slope) <= -0.5 * slope)
+    # Far past its minimum a redescending loss is flat again, which must not pass for the bottom.
+    near &= ~past | (t <= 4 * low) | ((t == 1) & (new_value < low_value))
     best = xp.where(done, best, xp.where(near | (closed & (low > 0)), root, low))
     done = done | near | (width <= narrow * low) | (high <= smallest)
 

@@ -17,6 +17,7 @@ from jaxboost.objectives.terrain import Terrain, survey
 from jaxboost.objectives.trace_errors import LossError
 
 _SURVEY_EVERY = 8  # rounds, while the Newton step is trusted
+_FEW_OUTPUTS = 4  # as many as three conjugate directions can sort out
 _RAREST = 100.0
 _RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
 _OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
@@ -231,9 +232,10 @@ class SafeStep(NewtonStep):
     def _search(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
         xp, coupled, dials = leaves.xp, self.scores.loss.coupled, self._dials
         tolerance = 0.2 if rate <= 0.5 else max(0.2 * (1 - rate), 1e-3)  # a shrunken step needs no precise length
-        n_directions, before = 3 if coupled and self._misled else 1, self.total
+        entangled = self._misled if coupled else self.terrain.rough and 1 < leaves.moves.sum() <= _FEW_OUTPUTS
+        n_directions, before = 3 if entangled and not self._gradient else 1, self.total
         by_value = not (self._jumpy or np.isfinite(dials.cap).any())
-        values, multiple = leaves.searched(dials.cap, dials.nudge, tolerance, n_directions, by_value)
+        values, multiple = leaves.searched(dials, tolerance, n_directions, by_value)
         gains = xp.abs(leaves.grad * values).sum(1)
         stretch = xp.maximum(xp.nan_to_num((gains * multiple).sum() / gains.sum()), 1e-30)
         values = rate * self._bounded(values, bounds, outputs, stretch)
@@ -259,7 +261,7 @@ class SafeStep(NewtonStep):
             return values
         xp = leaves.xp
         if separately:  # hold back the worst leaves, and no more than needed: choosing by luck is overfitting
-            changes = leaves.changes(values)
+            changes = leaves.changes(values, self._dials)
             ordered = xp.sort(changes)
             worst_kept = xp.where(xp.cumsum(ordered) < 0, ordered, 0.0).max()
             options = [xp.where((changes <= worst_kept)[:, None], values, 0.0)]

@@ -16,6 +16,7 @@ _CEILING = 30.0  # in mean curvatures: a spike of h at a rounded kink must not p
 # Splits on a smooth loss see this share of the mean curvature in every row, and this multiple of |g| / radius, so
 # that many flat rows, or a few far-off ones, weigh enough for a leaf of their own.
 _PADDING, _DAMPING = 0.1, 0.15
+_PULL = 0.05  # in mean slopes: enough to move a leaf that has no other, too little to shift an optimum
 _ROUGH_BEND, _ROUGH_CONCAVE = 2.5, 0.05
 
 
@@ -28,12 +29,13 @@ class Terrain:
     slope: np.ndarray  # the mean |g|
     curvature: np.ndarray  # the mean |h|, with spikes cut off
     cap: np.ndarray  # a low quantile of |g| where most rows are concave, else inf
+    pull: np.ndarray  # the slope toward y that rows stranded in a flat tail need, else 0
     rough: bool  # kinked or non-convex: h does not tell how g changes over the reach
     loss_unit: float  # a typical row's change of loss over the reach
 
     @classmethod
     def assumed(cls, reach: np.ndarray) -> "Terrain":
-        return cls(reach, KNEE * reach, 1 / reach, 0 * reach, np.full(len(reach), np.inf), True, 1.0)
+        return cls(reach, KNEE * reach, 1 / reach, 0 * reach, np.full(len(reach), np.inf), 0 * reach, True, 1.0)
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -48,7 +50,7 @@ class Terrain:
         floor = np.maximum(wanted - share * self.curvature, (1 - share) * mean) if self.rough else 0 * ones
         padding, damping = (0 * ones, 0 * ones) if self.rough else (_PADDING * mean, _DAMPING / self.radius)
         scale, nudge = ones / self.loss_unit, TIE * self.reach
-        return Dials(self.reach, scale, nudge, self.cap, share, ceiling, floor, padding, damping)
+        return Dials(self.reach, scale, nudge, self.cap, self.pull, share, ceiling, floor, padding, damping)
 
     @cached_property
     def first_order_dials(self) -> Dials:
@@ -90,7 +92,7 @@ def _look(
     """The terrain as it seems over ``reach``, and the factor by which that is too short (NaN if g is 0)."""
     weight, looked = sample.weight[:, None], sample.surroundings(scores, reach, context)
     g, h = np.where(np.isfinite(looked[:2]), looked[:2], 0.0)
-    sides = np.where(np.isfinite(looked[2:]), looked[2:], -g)  # the edge of the domain is a wall
+    sides = np.where(np.isfinite(looked[2:4]), looked[2:4], -g)  # the edge of the domain is a wall
     moving = g != 0
     concave = ((h * reach < -1e-6 * np.abs(g)) & moving).sum(0) / np.maximum(moving.sum(0), 1)
     cap = np.full(len(reach), np.inf)
@@ -103,15 +105,21 @@ def _look(
     # How much h changes over the reach, as a multiple of h.
     bend = (np.abs(above - h * reach) + np.abs(below - h * reach)).sum(0) / (np.abs(h).sum(0) * reach)
     bend = np.where(size > 0, bend, 1.0)
-    rough = not (bend <= _ROUGH_BEND).all() or bool((concave > _ROUGH_CONCAVE).any())
-    rough = rough if size.any() else before.rough
-    radius = KNEE * reach if rough else 2 * reach / np.maximum(bend, 1e-30)
     slope = np.where(size > 0, size / weight.sum(), before.slope)
+    pull = _pull(np.abs(g) / weight, looked[4] / weight, slope)
+    rough = not (bend <= _ROUGH_BEND).all() or bool((concave > _ROUGH_CONCAVE).any())
+    rough = (rough if size.any() else before.rough) or bool(pull.any())
+    radius = KNEE * reach if rough else 2 * reach / np.maximum(bend, 1e-30)
     loss_unit = max(float((slope * reach).mean() * weight.mean()), 1e-200)
     curvature = np.minimum(np.abs(h), _CEILING * slope / (2 * reach) * weight).sum(0) / weight.sum()
-    return Terrain(reach, radius, slope, curvature, cap, rough, loss_unit), np.where(
-        size > 0, size / 2 / change, np.nan
-    )
+    ratio = np.where(size > 0, size / 2 / change, np.nan)
+    return Terrain(reach, radius, slope, curvature, cap, pull, rough, loss_unit), ratio
+
+
+def _pull(size: np.ndarray, chord: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """A row is stranded if it has almost no slope, although it would be better off at its y, as every row would."""
+    stranded = (chord > 1.5 * size) & (size < _PULL * slope)
+    return _PULL * slope * (((chord < -1e-6 * slope).mean(0) < 0.01) & (stranded.mean(0) > 0.01))
 
 
 def _cap(g: np.ndarray) -> np.ndarray:

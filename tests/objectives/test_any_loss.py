@@ -7,6 +7,7 @@ import optax
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.optimize import minimize
 
 import jaxboost as jb
@@ -303,6 +304,32 @@ def test_time_is_not_quadratic_in_outputs_because_the_diagonal_is_estimated():
     model = jb.train(softmax, X, y, n_estimators=60)
     assert model.state["kind"] == "probe"
     assert model.history["train"]["loss"][-1] < np.log(50) + 0.03
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda r: 1 - jnp.maximum(1 - (r / 4.685) ** 2, 0) ** 3,
+        lambda r: r**2 / (1 + r**2),
+        lambda r: jnp.sqrt(jnp.abs(r)),
+    ],
+)
+def test_groups_stranded_in_a_flat_tail_still_arrive(shape):
+    group, centres = np.repeat(np.arange(4), 150), np.array([0, 5, 30, 1000])
+    model = jb.train(lambda pred, y: shape(pred - y), group[:, None], centres[group] + noise(), n_estimators=150)
+    np.testing.assert_allclose(model.predict(np.arange(4)[:, None]), centres, atol=0.5)
+    assert np.all(changes(model) <= 0)
+
+
+def test_strongly_correlated_parameters_of_a_likelihood():
+    @jb.objective(n_outputs=2, link=jnp.exp)
+    def shape_and_rate(pred, y):
+        return -jax.scipy.stats.gamma.logpdf(y, jnp.exp(pred[0]), scale=jnp.exp(-pred[1]))
+
+    y = np.random.default_rng(0).gamma(np.where(SIDE, 100, 0.5), 1e-6)
+    fitted = [stats.gamma.fit(part, floc=0) for part in (y[:N], y[N:])]
+    pred = jb.train(shape_and_rate, X, y, n_estimators=200).predict(BOTH)
+    np.testing.assert_allclose(pred, [(shape, 1 / scale) for shape, _, scale in fitted], rtol=0.02)
 
 
 FAMILIES = {
