@@ -196,10 +196,8 @@ class Start:
 
     def _refine(self, terrain: Terrain) -> Terrain:
         """Take full safe steps with a tree of one leaf, on every row, until they vanish."""
-        k, scores = self.loss.k, self.scores
-        step = SafeStep(
-            scores, self.kind, Penalties(), self.sample, {"terrain": terrain.as_dict()}, False, settling=True
-        )
+        k, scores, state = self.loss.k, self.scores, {"terrain": terrain.as_dict(), "untried": False}
+        step = SafeStep(scores, self.kind, Penalties(), self.sample, state, False, settling=True)
         step.refresh()
         leaf, weight = scores.root(), np.array([scores.divisor])
         for iteration in range(40):

@@ -163,7 +163,7 @@ class SafeStep(NewtonStep):
         self._misled: bool = state.get("misled", False)  # the last search ended far from the Newton step
         self._untried: bool = state.get("untried", True)  # no step yet: the start value may sit in a kink
         self._audit = False  # this round checks the Newton step against a search, if the terrain is rough
-        self._stalled: bool = state.get("stalled", False)  # the last search gained nothing
+        self._stalled: bool = state.get("stalled", False)  # the last search gained next to nothing
         self._jumpy: bool = state.get("jumpy", False)  # the loss's value does not follow its gradient
 
     def state(self) -> dict[str, Any]:
@@ -179,7 +179,7 @@ class SafeStep(NewtonStep):
         due = self._audit or (self._searching and not self.scores.loss.coupled)
         if due and not self._untried and np.isfinite(self.total):
             self._upcoming = survey(self._sample, self.scores.raw(self._sample.rows), self.terrain, self.scores.context)
-            if self._stalled and np.isfinite(self.terrain.cap).any():  # the capped loss has nothing more to give
+            if self._stalled and np.isfinite(self._upcoming.cap).any():  # the true loss decides the fine detail
                 self._upcoming = replace(self._upcoming, cap=self.terrain.cap + np.inf)
 
     def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
@@ -240,8 +240,8 @@ class SafeStep(NewtonStep):
         stretch = xp.maximum(xp.nan_to_num((gains * multiple).sum() / gains.sum()), 1e-30)
         values = rate * self._bounded(values, bounds, outputs, stretch)
         values = self._descend(leaves, values, separately=not coupled and bounds is None)
-        self._stalled = not self.total < before
-        if self._stalled and coupled and not self._jumpy:
+        self._stalled = not before - self.total > 1e-3 * rate * self.gain_unit * self.n_rows
+        if coupled and not self.total < before and not self._jumpy:
             self._jumpy = self._jumps(leaves)
         most = 4.0 if self.terrain.rough else 2.5
         off = (gains > 0) & ((multiple < 1 / most) | (multiple > most))

@@ -11,7 +11,7 @@ from jaxboost.data.dataset import Dataset
 from jaxboost.objectives.spec import Objective
 from jaxboost.training.settings import Settings
 
-_OWN = ("callbacks", "verbose", "n_jobs", "device")  # each process may choose these
+_OWN = ("callbacks", "verbose", "n_jobs")  # each process may choose these
 
 
 def _described(value: Any) -> str:
@@ -38,6 +38,7 @@ def require_agreement(cluster: Cluster, objective: Objective, settings: Settings
         )
     targets = data.targets
     facts = {field.name: getattr(settings, field.name) for field in fields(settings) if field.name not in _OWN}
+    facts["device"] = settings.device if isinstance(settings.device, str) else "a JAX device"
     if callable(settings.learning_rate):
         facts["learning_rate"] = [float(settings.learning_rate(step)) for step in (0, 10, 100, 1000)]
     facts |= {f"the loss's {name}": getattr(objective, name) for name in ("name", "n_outputs", "scope", "params")}

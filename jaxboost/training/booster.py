@@ -21,8 +21,6 @@ from jaxboost.training.constraints import tree_kinds
 from jaxboost.training.job import Job, Rows
 from jaxboost.training.settings import Settings
 
-SLOW_EVERY = 8  # rounds
-
 
 class Origin(NamedTuple):
     """Where training starts."""
@@ -76,7 +74,7 @@ def _base_score(given: Any, k: int) -> np.ndarray:
 class Booster:
     """Adds one round at a time. ``settings`` has every default filled in, and ``member`` varies the random draws.
 
-    The ``slow`` outputs have trees of their own, and get one only every few rounds.
+    ``slow`` gives some outputs trees of their own, and says how many rounds apart they get one.
     """
 
     def __init__(
@@ -87,10 +85,11 @@ class Booster:
         valid: Rows | None,
         origin: Origin | None,
         member: int = 0,
-        slow: tuple[int, ...] = (),
+        slow: dict[int, int] | None = None,
     ) -> None:
         self.job, self.settings, self.rows, self.valid, self._member = job, settings, rows, valid, member
-        kinds, self._slow = tree_kinds(job.objective, settings, job.schema, slow), slow
+        self._slow = slow or {}
+        kinds = tree_kinds(job.objective, settings, job.schema, tuple(self._slow))
         self._scores = job.engine.scores(job.loss.on(rows.targets))
         self.origin = origin = origin or find_origin(job, rows, self._scores)
         self.first = job.prior.n_estimators if job.prior else 0
@@ -127,7 +126,7 @@ class Booster:
         step.begin_round(iteration)
         trees, valid_total = [], np.nan
         for position, (outputs, learner) in enumerate(self._learners):
-            if self._slow and outputs[0] in self._slow and len(self.rounds) % SLOW_EVERY:
+            if len(self.rounds) % self._slow.get(outputs[0], 1):
                 continue
             seed, gain_unit = self._seed(iteration, position), step.gain_unit
             tree, leaf = learner.grow(step.derivatives(outputs, seed, self._in_sample(seed)))
@@ -162,6 +161,9 @@ class Booster:
     @property
     def valid_weight(self) -> float:
         return self._sets["valid"].divisor
+
+    def train_scores(self) -> np.ndarray:
+        return self._scores.raw()
 
     def valid_scores(self) -> np.ndarray:
         return self._sets["valid"].raw()

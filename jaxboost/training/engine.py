@@ -42,10 +42,8 @@ class Engine:
 
 def choose_engine(settings: Settings, data: Dataset, n_outputs: int, cluster: Cluster) -> Engine:
     n_threads, device = thread_count(settings.n_jobs), settings.device
-    names = set(cluster.gather(device if isinstance(device, str) and device in ("auto", "cpu") else "a JAX device"))
-    if len(names) > 1:
-        raise ValueError(f"The processes disagree on device: {sorted(names)}. They must all use the same learner.")
-    if names == {"cpu"} or (names == {"auto"} and "cpu" in cluster.gather(jax.default_backend())):
+    no_gpu = cluster.size == 1 and jax.default_backend() == "cpu"
+    if isinstance(device, str) and (device == "cpu" or (device == "auto" and no_gpu)):
         return Engine(n_threads, cluster)
     from jaxboost.training.device_engine import device_engine
 

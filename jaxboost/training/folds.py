@@ -21,7 +21,7 @@ _HELD_ROWS, _HELD_TO_CALIBRATE, _HELD_IF_NOISY = 300, 600, 1200
 class Plan(NamedTuple):
     settings: Settings  # with every default filled in
     n_folds: int
-    slow: tuple[int, ...] = ()  # as `Booster` takes it
+    slow: dict[int, int] | None = None  # as `Booster` takes it
 
 
 class Folds:
@@ -51,6 +51,6 @@ class Folds:
         job, settings, boosters = self.job, plan.settings, []
         for fold in list(self._sizes)[: plan.n_folds]:
             kept, held = (job.rows.take(np.flatnonzero(mask)) for mask in (self._fold != fold, self._fold == fold))
-            boosters.append(Booster(job, settings, kept, held, self.origin, fold, plan.slow))
+            boosters.append(Booster(job, settings, kept, held, self.origin, 1 + fold, plan.slow))
         calibration = Calibration(boosters)
         return Loop(boosters, settings.n_estimators, settings.early_stopping_rounds, calibration).run(), calibration

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -88,15 +88,21 @@ class Loop:
             _append(history, record[member])
         return history
 
-    def model(self, member: int | None = None, n_rounds: int | None = None) -> Model:
-        """One booster's model, or the mean of all."""
+    def model(
+        self, member: int | None = None, n_rounds: int | None = None, shares: dict[Booster, float] | None = None
+    ) -> Model:
+        """One booster's model, or the mean of all, or a blend by ``shares`` of boosters that may be another loop's."""
         job, prior = self._job, self._job.prior
-        boosters = self.boosters if member is None else self.boosters[member : member + 1]
+        own = self.boosters if member is None else self.boosters[member : member + 1]
+        shares = shares or dict.fromkeys(own, 1 / len(own))
+        boosters = list(shares)
         stopped = n_rounds is None and self._patience is not None and self.best > 0
         n_rounds, history = self.n_kept if n_rounds is None else n_rounds, self.history(member)
         forests = [booster.forest(n_rounds) for booster in boosters]
-        forest = forests[0] if len(forests) == 1 else Forest.average(forests)
-        forest = forest if self._calibration is None else self._calibration.corrected(forest)
+        if len(forests) > 1:
+            scaled = zip(forests, shares.values(), strict=True)
+            forests = [Forest.average([replace(f, value=f.value * (share * len(shares))) for f, share in scaled])]
+        forest = forests[0] if self._calibration is None else self._calibration.corrected(forests[0])
         by_booster = [[booster.params(r) for r in range(n_rounds + 1)] for booster in boosters]
         stacked = [jax.tree.map(lambda *rounds: np.stack(rounds), *rounds) for rounds in by_booster]
         params = jax.tree.map(lambda *members: np.mean(members, axis=0), *stacked)

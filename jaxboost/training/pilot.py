@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxboost.training.calibration import EVERY
 from jaxboost.training.defaults import filled
 from jaxboost.training.folds import Folds, Plan
 
@@ -13,7 +14,7 @@ _TRIAL_RATE, _TRIAL_ROUNDS, _TRIAL_FOLDS = 0.4, 80, 2
 _TRIAL_PATIENCE, _CALIBRATING_PATIENCE = 10, 26  # a scale takes a few corrections to settle
 _SHALLOW, _DEEP, _ROWS_FOR_DEEP = 4, 11, 8000
 _LEAST_DRIFT = 0.1  # in reaches
-_SLOW_LEAF_ROWS = 128
+_SLOW_LEAF_ROWS, _SMALL_ROWS = 100, 3000  # a slow output's trees are shallow, and on a small table rarer still
 _NOISY_ROUNDS = 16  # a trial that peaks by then has met more noise than signal
 _AIMED_ROUNDS, _LEAST_RATE, _PATIENCE = 280, 0.03, 60
 _MOST_ROUNDS, _MOST_ROUNDS_IN_ALL = 1000, 3000  # of one booster, and of the folds and the refit together
@@ -38,7 +39,8 @@ def piloted(folds: Folds) -> Plan:
     # The limit suits our rate and depth, but would cut short a user's slower ones.
     if given.learning_rate is given.early_stopping_rounds is given.max_depth is given.max_leaves is None:
         chosen["n_estimators"] = min(_MOST_ROUNDS, _MOST_ROUNDS_IN_ALL // (n_folds + 1))
-    return Plan(filled(folds.job, **best.shape, **chosen), n_folds, best.slow)
+    every = EVERY * (2 if folds.n_rows < _SMALL_ROWS else 1)
+    return Plan(filled(folds.job, **best.shape, **chosen), n_folds, dict.fromkeys(best.slow, every))
 
 
 def _best_trial(folds: Folds) -> _Trial:
@@ -73,6 +75,7 @@ def _trial(folds: Folds, slow: tuple[int, ...], **shape: Any) -> _Trial:
         callbacks=None,
         verbose=False,
     )
-    loop, calibration = folds.run(Plan(settings, min(folds.needed(is_noisy=False), _TRIAL_FOLDS), slow))
+    n_folds = min(folds.needed(is_noisy=False), _TRIAL_FOLDS)
+    loop, calibration = folds.run(Plan(settings, n_folds, dict.fromkeys(slow, EVERY)))
     loss = loop.watched[loop.n_kept - 1]
     return _Trial(loss, loop.watched[0] - loss, loop.n_kept, calibration.drift, shape, slow)

@@ -82,7 +82,7 @@ def test_processes_grow_the_tree_of_all_their_rows(problem, spec):
         for rows, (tree, leaf) in zip(parts, pool.map(process, range(len(parts)))):
             assert_same_tree(tree, expected)
             np.testing.assert_array_equal(leaf, expected_leaf[rows])
-    assert calls.count(0) <= 3 + (spec.max_leaves or spec.max_depth)
+    assert calls.count(0) <= 2 + (spec.max_leaves or spec.max_depth)
 
 
 def test_the_most_bins_and_many_outputs():
