@@ -41,7 +41,7 @@ HELD_BACK = {
     "adult": ("target", "split"),
     "covertype_50k": ("target", ""),
 }
-CLASSES = "higgs_7k mammography amazon_access metabric support2 letter bank_marketing adult covertype_50k".split()
+REGRESSIONS = ("uci_", "sarcos", "california", "bike")  # how their names begin
 
 
 def read(name):
@@ -49,7 +49,7 @@ def read(name):
     target, dropped = (CHOSEN_ON | HELD_BACK)[name]
     table = pd.read_parquet(DATA / f"{name}.parquet")
     X = table.drop(columns=[target, *dropped.split()])
-    if name not in CLASSES:
+    if name.startswith(REGRESSIONS):
         return X, table[target].to_numpy(float), 0
     classes, y = np.unique(table[target], return_inverse=True)
     return X, y, len(classes)

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxboost.model.forest import Forest
-from jaxboost.training.booster import SLOW_EVERY, Booster
+from jaxboost.training.booster import Booster
 
+EVERY = 8  # rounds
 FEW_OUTPUTS = 4  # more outputs share one factor and get no shifts of their own
 _LEAST_FACTOR = 0.5  # and none is above 1, since a step outwards could leave the loss's domain
 # Moves are in reaches, the loss's own unit. A mean of n rows is uncertain by about _NOISE / sqrt(n) of them.
@@ -48,7 +49,7 @@ class Calibration:
         """Choose the next round's correction. A refit on all rows finds it chosen already."""
         if done + 1 < len(self._by_round):
             return
-        is_due = done > 1 and done % SLOW_EVERY == 1  # just after every output has moved
+        is_due = done > 1 and done % EVERY == 1  # just after the slow outputs have moved
         if is_due and self._boosters[0].settings.step != "newton":
             self._update()
         self._by_round.append(self._now)
@@ -59,6 +60,15 @@ class Calibration:
         shares = forest.moves / np.maximum(forest.moves.sum(0), 1)
         added = (shares * shift)[forest.tree_of_node] * ~forest.is_split[:, None]
         return replace(forest, value=forest.value * factor + added)
+
+    def keep_in_domain(self, refit: Booster) -> None:
+        """Give up the corrections if they take any row of ``refit`` to where the loss is not finite."""
+        job, start = refit.job, refit.rows.raw + refit.origin.base
+        scores = job.engine.scores(job.loss.on(refit.rows.targets))
+        scores.context = scores.loss.context(refit.params(len(refit.rounds)))
+        scores.reset(start + self._by_round[len(refit.rounds)].of(refit.train_scores() - start))
+        if not np.isfinite(float(scores.value())):
+            self._by_round = self._by_round[:1] * len(self._by_round)
 
     def _update(self) -> None:
         """One step of coordinate descent for each number."""

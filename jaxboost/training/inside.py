@@ -12,10 +12,11 @@ from jaxboost.training.pilot import piloted
 from jaxboost.training.settings import Settings
 
 _BLIND_ROUNDS = 100  # where the rows are too few to hold any out
+_ONE_FOLD_SHARE = 0.4  # of the final model; several folds have half of it together
 
 
 def train_with_inside_rows(job: Job, settings: Settings) -> Model:
-    """A model of all rows, with the history, the number of rounds and the calibration of the held-out folds."""
+    """A refit on all rows, blended with the folds' models, which give the history, the rounds and the calibration."""
     folds = Folds(job)
     if not folds:
         n_rounds = _BLIND_ROUNDS if job.settings.n_estimators is None else settings.n_estimators
@@ -23,10 +24,18 @@ def train_with_inside_rows(job: Job, settings: Settings) -> Model:
     plan = piloted(folds) if is_automatic(job.settings) else Plan(settings, folds.needed(is_noisy=True))
     loop, calibration = folds.run(plan)
     # Callbacks have seen each round once already.
-    booster = Booster(job, replace(plan.settings, callbacks=None), job.rows, None, folds.origin, slow=plan.slow)
-    model = Loop([booster], loop.n_kept, None, calibration).run().model()
-    model.history = loop.history()
-    if loop.best:
-        model.best_iteration = model.n_estimators
-        model.best_score = model.history["valid"][settings.early_stopping_metric or "loss"][model.n_estimators - 1]
-    return model
+    refit = Booster(job, replace(plan.settings, callbacks=None), job.rows, None, folds.origin, slow=plan.slow)
+    Loop([refit], loop.n_kept, None, calibration).run()
+    calibration.keep_in_domain(refit)
+    if not (is_automatic(job.settings) and _can_blend(refit)):
+        return loop.model(shares={refit: 1.0})
+    n_folds = len(loop.boosters)
+    share = _ONE_FOLD_SHARE if n_folds == 1 else 0.5 / n_folds
+    return loop.model(shares={refit: 1 - share * n_folds} | dict.fromkeys(loop.boosters, share))
+
+
+def _can_blend(booster: Booster) -> bool:
+    """Not if boosters may give their scores different meanings: by learned params, or as the parts of a mixture."""
+    if "params" in booster.job.loss.names:
+        return False
+    return booster.job.k <= 2 or not any(each.state["terrain"]["rough"] for each in booster.rounds[-1:])

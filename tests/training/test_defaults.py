@@ -28,7 +28,7 @@ def test_no_settings_beat_plain_early_stopping(model):
 
 
 def test_the_model_learns_from_every_row(model):
-    assert (model.forest.count[model.forest.roots] == N).all()
+    assert (model.forest.count[model.forest.roots] == N).sum() == model.n_estimators
     assert model.base_score == pytest.approx(Y.mean())
 
 
