@@ -54,7 +54,7 @@ def _endless(terms: np.ndarray) -> np.ndarray:
 
 
 def require_trainable(scores: Scores, sample: Sample) -> None:
-    """Refuse a loss that is unbounded below, or that does not depend on pred."""
+    """Refuse a loss that is unbounded below, does not depend on pred, or takes only two values."""
     loss, k = scores.loss, scores.loss.k
     if loss.coupled:
         return _require_trainable_coupled(scores)
@@ -64,13 +64,12 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
         far = [scores.terms(Move(root, _LADDER[-1] * direction[None])) for direction in directions]
         lowest = [np.where(np.isnan(terms), np.inf, terms).argmin() for terms in far if len(terms)]
         sample = Sample(loss, scores.cluster, np.unique(np.array(lowest, int)))
-    at, first, varies = scores.raw(sample.rows), None, False
+    at, seen = scores.raw(sample.rows), []
     if k > 1:  # a row that is fitted exactly may be unbounded in its scale, which no leaf of real data is
         at = at * (1 + 1e-3) + 1e-3 * (at == 0)
     for direction in [*directions, *([np.ones(k)] if k > _OUTPUTS_CHECKED else [])]:
         terms = sample.scan(_LADDER[:, None] * direction, at, scores.context)
-        first = terms[0] if first is None else first
-        varies = varies or bool((np.nan_to_num(terms - first) != 0).any())
+        seen.append(terms)
         endless = np.flatnonzero(_endless(terms))
         if len(endless):
             output = f"[{np.abs(direction).argmax()}]" if k > 1 else ""
@@ -80,8 +79,11 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
                 f"{'+' if direction.sum() > 0 else '-'}infinity, so training would diverge. Check its sign (it must be "
                 "lower for better predictions) and that y is in its range, or add a penalty such as 1e-3 * pred**2."
             )
-    if not varies:
+    changes = (np.nan_to_num(np.diff(np.sort(np.concatenate(seen), axis=0), axis=0)) != 0).sum(0)  # by row
+    if not changes.any():
         raise _flat(scores)
+    if changes.max() == 1 and changes.mean() > 0.5:
+        raise _no_slope(scores, "other predictions")
     return None
 
 
@@ -121,12 +123,16 @@ def require_slope(scores: Scores, sample: Sample) -> None:
     """Called when every derivative is 0: refuse, unless that is because no row can do better."""
     better = _better_together(scores) if scores.loss.coupled else _better_row(scores, sample)
     if better:
-        raise LossError(
-            f"Every derivative of the loss {scores.loss.objective.name} is 0 at the start value, although {better} "
-            "could do better, so no tree can learn. If the loss is flat there (a ReLU or a clip), pass a base_score "
-            "where it is not, or add a bias. If it moves in steps (round, sign, a comparison), use a smooth stand-in "
-            "such as jax.nn.sigmoid."
-        )
+        raise _no_slope(scores, better)
+
+
+def _no_slope(scores: Scores, better: str) -> LossError:
+    return LossError(
+        f"Every derivative of the loss {scores.loss.objective.name} is 0 at the start value, although {better} could "
+        "do better, so no tree can learn. If the loss is flat there (a ReLU or a clip), pass a base_score where it is "
+        "not, or add a bias. If it moves in steps (round, sign, a comparison), use a smooth stand-in such as "
+        "jax.nn.sigmoid."
+    )
 
 
 def _better_row(scores: Scores, sample: Sample) -> str | None:

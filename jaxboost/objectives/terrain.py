@@ -118,7 +118,7 @@ def _look(
 
 def _pull(size: np.ndarray, chord: np.ndarray, slope: np.ndarray) -> np.ndarray:
     """A row is stranded if it has almost no slope, although it would be better off at its y, as every row would."""
-    stranded = (chord > 1.5 * size) & (size < _PULL * slope)
+    stranded = (chord > 1.5 * size + 1e-12 * slope) & (size < _PULL * slope)
     return _PULL * slope * (((chord < -1e-6 * slope).mean(0) < 0.01) & (stranded.mean(0) > 0.01))
 
 

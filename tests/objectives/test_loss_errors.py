@@ -88,7 +88,7 @@ def test_a_relu_head_without_a_bias_trains():
 
 def test_a_start_where_a_relu_is_flat():
     with pytest.raises(jb.LossError, match="Every derivative.*base_score"):
-        jb.train(lambda p, y: (jax.nn.relu(p) - y) ** 2, X, POSITIVE, n_estimators=3, base_score=-1)
+        jb.train(lambda p, y: (jax.nn.relu(p) + y) ** 2, X, -POSITIVE, n_estimators=3, base_score=-1)
 
 
 def test_a_row_that_is_never_finite_is_named_by_its_place_in_the_input():

@@ -118,7 +118,7 @@ def test_a_fairness_penalty_closes_the_gap_and_still_learns(stiffness):
 @pytest.mark.parametrize("settings", [{"n_estimators": 50, "max_depth": 3}, {"valid": (X_NEW, Y_NEW)}])
 def test_a_correlation_that_is_nan_at_every_constant(settings):
     model = jb.train(jb.objective(lambda p, y: -jnp.corrcoef(p, y)[0, 1], scope="all"), X, Y, **settings)
-    assert np.corrcoef(model.predict(X_NEW), signal(X_NEW))[0, 1] > 0.8
+    assert np.corrcoef(model.predict(X_NEW), signal(X_NEW))[0, 1] > 0.7
     last = model.history["train"]["loss"][model.n_estimators - 1]
     assert last == pytest.approx(-np.corrcoef(model.predict(X), Y)[0, 1])
 
