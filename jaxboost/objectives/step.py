@@ -197,8 +197,10 @@ class SafeStep(NewtonStep):
     @property
     def _rarity(self) -> float:
         """How many rows it takes to hold one telling row: 1 if all g are equally large, more if events are rare."""
-        grad_size = self._sizes[: self.scores.loss.k]
-        return min(self.n_rows * self._squares / max(float(grad_size @ grad_size), 1e-300), _RAREST)
+        k = self.scores.loss.k
+        rarity = self.n_rows * self._squares / max(float(self._sizes[:k] @ self._sizes[:k]), 1e-300)
+        # Among many classes each is rare, but every row tells about one of them.
+        return min(rarity if self.terrain.rough else max(rarity / max(k - 1, 1), 1.0), _RAREST)
 
     @property
     def _ridge_rows(self) -> float:

@@ -75,7 +75,7 @@ def test_processes_grow_the_tree_of_all_their_rows(problem):
         for rows, (tree, leaf) in zip(parts, pool.map(process, range(len(parts)))):
             jax.tree.map(np.testing.assert_array_equal, tree, expected)
             np.testing.assert_array_equal(leaf, expected_leaf[rows])
-    assert calls.count(0) == 3 + SPEC.max_depth
+    assert calls.count(0) == 2 + SPEC.max_depth
 
 
 def test_growing_never_waits_for_the_device(problem):
