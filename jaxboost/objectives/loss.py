@@ -13,7 +13,7 @@ from jaxboost.data.targets import Targets
 from jaxboost.objectives import grouping, jaxprs, programs
 from jaxboost.objectives.arguments import loss_arguments
 from jaxboost.objectives.spec import Objective
-from jaxboost.objectives.trace_errors import explained, past_narrowed_arrays, require_one_number
+from jaxboost.objectives.trace_errors import explained, past_narrowed_arrays, require_no_broadcast, require_one_number
 
 _PAIRS_AT_ONCE = 1 << 21  # bounds the memory of a group loss that compares every pair of rows
 
@@ -235,4 +235,6 @@ class Loss:
             traced = trace()
         if any(isinstance(const, np.ndarray) and const.itemsize == 4 for const in traced.consts):
             check_jaxpr(traced.jaxpr)  # see `past_narrowed_arrays`
+        if self.objective.scope == "all" and self.objective.n_outputs == 1:
+            require_no_broadcast(traced, self.objective, self.n)
         return jaxprs.fingerprint(traced)

@@ -217,7 +217,8 @@ class SafeStep(NewtonStep):
         least, terrain = self.penalties.min_child_weight, self.terrain
         if least is None:  # noise must not carry a leaf beyond the radius, which a quadratic loss does not have
             least = _LEAST_CHILD * self._rarity * min(1.0, 8 * terrain.bend) ** 2
-            least = min(least, self.n_rows / 20)
+            classes = 1 if terrain.rough else min(max(len(mean_hess) - 1, 1), 3)
+            least = min(least * classes, self.n_rows / 20)
         return self._ridge_rows * mean_hess, least * sum(mean_hess.tolist()), 0.0
 
     def _newton(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array | None:

@@ -101,3 +101,12 @@ def require_one_number(value: Any, objective: Objective, pred_shape: Any, y_shap
             f"Add its entries up with jnp.sum{outputs}."
         )
     return value.reshape(()).astype(jnp.float64)
+
+
+def require_no_broadcast(traced: Any, objective: Objective, n: int) -> None:
+    """With one output, pred is a column, and ``pred - y`` pairs every row with every other."""
+    if n > 1 and any(getattr(var.aval, "shape", ()) == (n, n) for eqn in traced.eqns for var in eqn.outvars):
+        raise LossError(
+            f"The function {objective.name} broadcasts pred, of shape ({n}, 1), to an {n} x {n} matrix. "
+            "Write pred[:, 0], or leave n_outputs out to get a vector."
+        )

@@ -50,7 +50,10 @@ def _best_trial(folds: Folds) -> _Trial:
     if folds.is_calibrating and ahead.any() and not ahead.all():
         slow = _trial(folds, tuple(np.flatnonzero(ahead).tolist()))
         # A short trial holds the slow output back too much, so a loss within the noise counts as a win.
-        best = slow if slow.loss < best.loss + best.gain / math.sqrt(folds.n_rows) else best
+        if slow.loss < best.loss + 3 * best.gain / math.sqrt(folds.n_rows):
+            best = slow._replace(peak=max(slow.peak, best.peak))
+            if folds.n_rows < _SMALL_ROWS:  # a learned scale on so few rows makes a race of depths a lottery
+                return best
     if job.settings.max_depth is job.settings.max_leaves is None:
         trials = [
             best,

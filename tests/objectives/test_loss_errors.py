@@ -241,3 +241,9 @@ def test_the_start_is_not_lured_to_where_a_likelihood_is_all_rounding():
         model = jb.train(two(negative_binomial), X, y, n_estimators=40)
         assert model.base_score[1] < 30
         np.testing.assert_allclose(np.exp(model.predict(X[[0, -1]])[:, 0]), y.reshape(2, -1).mean(1), rtol=0.05)
+
+
+def test_a_column_of_predictions_is_not_broadcast_against_y():
+    loss = jb.objective(lambda pred, y: jnp.mean((pred - y) ** 2), n_outputs=1, scope="all")
+    with pytest.raises(jb.LossError, match="20 x 20"):
+        jb.train(loss, np.zeros((20, 1)), np.arange(20.0), n_estimators=1)
