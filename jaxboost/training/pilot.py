@@ -45,10 +45,10 @@ def piloted(folds: Folds) -> Plan:
 
 def _best_trial(folds: Folds) -> _Trial:
     job, best = folds.job, _trial(folds, ())
-    # The output that held-out rows pull back the most, such as a scale, may be running ahead of the others.
-    ahead = best.drift > max(0.8 * best.drift.max(), _LEAST_DRIFT)
-    if folds.is_calibrating and ahead.any() and not ahead.all():
-        slow = _trial(folds, tuple(np.flatnonzero(ahead).tolist()))
+    # An output that held-out rows pull far back, such as a scale, may be running ahead of the others.
+    ahead = np.flatnonzero(best.drift > max(best.drift.max() / 4, _LEAST_DRIFT)).tolist()
+    if folds.is_calibrating and ahead:
+        slow = min((_trial(folds, (output,)) for output in ahead), key=lambda trial: trial.loss)
         # A short trial holds the slow output back too much, so a loss within the noise counts as a win.
         if slow.loss < best.loss + 3 * best.gain / math.sqrt(folds.n_rows):
             best = slow._replace(peak=max(slow.peak, best.peak))
