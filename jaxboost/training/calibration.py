@@ -18,7 +18,7 @@ EVERY = 8  # rounds
 FEW_OUTPUTS = 4  # more outputs share one factor and get no shifts of their own
 _LEAST_FACTOR = 0.5  # and none is above 1, since a step outwards could leave the loss's domain
 # Moves are in reaches, the loss's own unit. A mean of n rows is uncertain by about _NOISE / sqrt(n) of them.
-_TRIAL, _LONGEST, _NOISE = 0.25, 1.0, 2.5
+_TRIAL, _LONGEST, _FURTHEST, _NOISE = 0.25, 1.0, 16.0, 2.5
 _LARGEST_TRIAL_FACTOR = 0.1
 
 
@@ -83,7 +83,12 @@ class Calibration:
         mean, noise = total / n, _NOISE / np.sqrt(n[0])
         reach = np.mean([booster.rounds[-1].state["terrain"]["reach"] for booster in boosters], axis=0)
         variance = np.maximum(squares / n - mean**2, 0) / reach**2
-        self._total = self._try(now)
+        # What helped while residuals were large must not outlive them: it shrinks with the reach, or is given up.
+        extent = np.abs(now.of(mean) - mean) / reach + (1 - now.factor) * np.sqrt(variance)
+        kept = _FURTHEST / np.maximum(extent if self._k <= FEW_OUTPUTS else extent.mean(), _FURTHEST)
+        options = [self._by_round[0], Correction(1 - kept * (1 - now.factor), kept * now.shift)]
+        totals = np.nan_to_num([self._try(option) for option in options], nan=np.inf, posinf=np.inf)
+        self._now, self._total = options[totals.argmin()], totals.min()
         is_few = self._k <= FEW_OUTPUTS
         for chosen in np.eye(self._k) if is_few else np.ones((1, self._k)):
             if is_few:

@@ -376,3 +376,9 @@ def test_drawn_losses_reach_the_per_group_optimum(family, shape, log_unit, log_f
         constant, optimum = best(y), sum(best(y[group == g]) for g in range(4))
     assert constant - ours >= 0.99 * (constant - optimum)
     assert np.all(changes(model) <= 0)
+
+
+def test_huge_residuals_leave_no_shift_behind_with_no_settings():
+    features = np.column_stack([np.tile(SIDE, 10), np.arange(20 * N) < 6]).astype(float)
+    y = features[:, 0] + 0.1 * noise(size=20 * N) + 1e6 * features[:, 1]
+    np.testing.assert_allclose(jb.train(squared, features, y).predict(np.array([[0.0, 0], [1, 0]])), [0, 1], atol=0.05)
