@@ -7,9 +7,10 @@ import numpy as np
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis
 from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.safe_step import SafeStep
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.step import Penalties, SafeStep
+from jaxboost.objectives.step import Penalties
 from jaxboost.objectives.terrain import Terrain, survey
 
 _POWERS = 10.0 ** np.arange(-20, 20.1, 0.5)

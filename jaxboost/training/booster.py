@@ -12,10 +12,11 @@ from jaxboost.objectives import diagnosis
 from jaxboost.objectives.loss import row_weight
 from jaxboost.objectives.parameters import Parameters
 from jaxboost.objectives.passes import Hessian
+from jaxboost.objectives.safe_step import SafeStep
 from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.scoring import Scorer
 from jaxboost.objectives.start import Start
-from jaxboost.objectives.step import NewtonStep, Penalties, SafeStep
+from jaxboost.objectives.step import NewtonStep, Penalties
 from jaxboost.training.assembly import Grown, assemble
 from jaxboost.training.constraints import tree_kinds
 from jaxboost.training.job import Job, Rows

@@ -1,0 +1,182 @@
+"""The step that is safe on any loss. docs/method.md derives it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxboost.learner.interface import Array
+from jaxboost.objectives.leaves import Leaves
+from jaxboost.objectives.passes import Dials, Hessian
+from jaxboost.objectives.sample import Sample
+from jaxboost.objectives.scores import Move, Scores
+from jaxboost.objectives.step import NewtonStep, Penalties
+from jaxboost.objectives.terrain import Terrain, survey
+
+_SURVEY_EVERY = 8  # rounds, while the Newton step is trusted
+_FEW_OUTPUTS = 4  # as many as three conjugate directions can sort out
+_RAREST = 100.0
+_RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
+_OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
+
+
+class SafeStep(NewtonStep):
+    """A Newton step where it does what it predicts, and a line search on the true loss where it does not.
+
+    With ``gradient`` it is Friedman's step: equal curvature for every row, and always the search. With ``settling``
+    it looks for the start value, where several outputs need the search to converge quickly.
+    """
+
+    def __init__(
+        self,
+        scores: Scores,
+        kind: Hessian,
+        penalties: Penalties,
+        sample: Sample,
+        state: dict[str, Any],
+        gradient: bool,
+        settling: bool = False,
+    ) -> None:
+        super().__init__(scores, kind, penalties)
+        self._sample, self._gradient = sample, gradient
+        self._always_search = gradient or (settling and (scores.loss.k > 1 or scores.loss.coupled))
+        self.terrain = self._upcoming = Terrain(**state["terrain"])  # of the derivatives held, and of the next ones
+        self._misled: bool = state.get("misled", False)  # the last search ended far from the Newton step
+        self._untried: bool = state.get("untried", True)  # no step yet: the start value may sit in a kink
+        self._audit = False  # this round checks the Newton step against a search, if the terrain is rough
+        self._stalled: bool = state.get("stalled", False)  # the last search gained next to nothing
+        self._jumpy: bool = state.get("jumpy", False)  # the loss's value does not follow its gradient
+
+    def state(self) -> dict[str, Any]:
+        flags = {"misled": self._misled, "untried": self._untried, "stalled": self._stalled, "jumpy": self._jumpy}
+        return {"terrain": self.terrain.as_dict(), **flags}
+
+    def refresh(self) -> None:
+        self._keep(self._derive(None))
+        self._settle()
+
+    def begin_round(self, iteration: int) -> None:
+        self._audit = iteration % _SURVEY_EVERY == 1
+        due = self._audit or (self._searching and not self.scores.loss.coupled)
+        if due and not self._untried and np.isfinite(self.total):
+            self._upcoming = survey(self._sample, self.scores.raw(self._sample.rows), self.terrain, self.scores.context)
+            if self._stalled and np.isfinite(self._upcoming.cap).any():  # the true loss decides the fine detail
+                self._upcoming = replace(self._upcoming, cap=self.terrain.cap + np.inf)
+
+    def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+        leaves, grad_size = self._leaves(leaf, weight, outputs)
+        terrain, xp, k = self.terrain, leaves.xp, self.scores.loss.k
+        # With the mean curvature alone, a leaf of rare counts beside large ones would hardly move.
+        own = grad_size / terrain.radius if terrain.rough else xp.maximum(leaves.hess, grad_size / terrain.radius)
+        own = own * (_OWN_RIDGE * weight[0] / self.n_rows) / xp.maximum(weight, 1e-300)[:, None]
+        mean = self._sizes[k : 2 * k] * (terrain.loss_unit / terrain.reach**2 / self.n_rows)
+        leaves.ridge, leaves.radius = self._ridge_rows * xp.minimum(mean, own), terrain.radius
+        searching, self._untried = self._searching, False
+        values = None if searching else self._newton(leaves, bounds, outputs, rate)
+        return self._search(leaves, bounds, outputs, rate) if values is None else values
+
+    @property
+    def _rarity(self) -> float:
+        """How many rows it takes to hold one telling row: 1 if all g are equally large, more if events are rare."""
+        k = self.scores.loss.k
+        rarity = self.n_rows * self._squares / max(float(self._sizes[:k] @ self._sizes[:k]), 1e-300)
+        # Among many classes each is rare, but every row tells about one of them.
+        return min(rarity if self.terrain.rough else max(rarity / max(k - 1, 1), 1.0), _RAREST)
+
+    @property
+    def _ridge_rows(self) -> float:
+        given = self.penalties.reg_lambda
+        return (_ROUGH_RIDGE if self.terrain.rough else _RIDGE) * self._rarity if given is None else given
+
+    @property
+    def _searching(self) -> bool:
+        # One length for several outputs fits them worse than the secant curvature does, so that is only audited.
+        rough = self.terrain.rough and (self._audit or self.scores.loss.k == 1)
+        return self._always_search or self._misled or self._untried or rough
+
+    def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
+        least, terrain = self.penalties.min_child_weight, self.terrain
+        if least is None:  # noise must not carry a leaf beyond the radius, which a quadratic loss does not have
+            least = _LEAST_CHILD * self._rarity * min(1.0, 8 * terrain.bend) ** 2
+            classes = 1 if terrain.rough else min(max(len(mean_hess) - 1, 1), 3)
+            least = min(least * classes, self.n_rows / 20)
+        return self._ridge_rows * mean_hess, least * sum(mean_hess.tolist()), 0.0
+
+    def _newton(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array | None:
+        xp, full = leaves.xp, leaves.newton()
+        excess = xp.maximum(xp.abs(full) / leaves.radius, 1.0)
+        if leaves.cross is not None:
+            excess = excess.max(axis=1, keepdims=True)
+        values = rate * self._bounded(full / excess, bounds, outputs)
+        gains = -leaves.grad * values
+        far_to_go = (gains * (excess > 4)).sum() > gains.sum() / 2
+        wanted = xp.where(far_to_go, xp.inf, xp.maximum(leaves.predicted_decrease(values) / 2, 0.0))
+        return values if self._attempt(leaves, values, wanted) else None
+
+    def _search(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+        xp, coupled, dials = leaves.xp, self.scores.loss.coupled, self._dials
+        tolerance = 0.2 if rate <= 0.5 else max(0.2 * (1 - rate), 1e-3)  # a shrunken step needs no precise length
+        entangled = self._misled if coupled else self.terrain.rough and 1 < leaves.moves.sum() <= _FEW_OUTPUTS
+        n_directions, before = 3 if entangled and not self._gradient else 1, self.total
+        by_value = not (self._jumpy or np.isfinite(dials.cap).any())
+        values, multiple = leaves.searched(dials, tolerance, n_directions, by_value)
+        gains = xp.abs(leaves.grad * values).sum(1)
+        stretch = xp.maximum(xp.nan_to_num((gains * multiple).sum() / gains.sum()), 1e-30)
+        values = rate * self._bounded(values, bounds, outputs, stretch)
+        values = self._descend(leaves, values, separately=not coupled and bounds is None)
+        self._stalled = not before - self.total > 1e-3 * rate * self.gain_unit * self.n_rows
+        if coupled and not self.total < before and not self._jumpy:
+            self._jumpy = self._jumps(leaves)
+        most = 4.0 if self.terrain.rough else 2.5
+        off = (gains > 0) & ((multiple < 1 / most) | (multiple > most))
+        rows = leaves.weight * (gains > 0)
+        self._misled = bool(((gains * off).sum() > gains.sum() / 2) | ((rows * off).sum() > rows.sum() / 3))
+        return values
+
+    def _jumps(self, leaves: Leaves) -> bool:
+        """Whether a tiny step raises the loss by far more than any slope explains, as LambdaRank's weights do."""
+        tiny = 1e-5 * leaves.newton()
+        rise = float(self.scores.value(Move(leaves.leaf, tiny))) - self.total
+        return rise > 1e3 * float(leaves.predicted_decrease(tiny)) + 1e-9 * abs(self.total)
+
+    def _descend(self, leaves: Leaves, values: Array, separately: bool) -> Array:
+        """Take as much of a step as does not raise the loss. Shrinking can undo descent on a non-convex loss."""
+        if self._attempt(leaves, values):
+            return values
+        xp = leaves.xp
+        if separately:  # hold back the worst leaves, and no more than needed: choosing by luck is overfitting
+            changes = leaves.changes(values, self._dials)
+            ordered = xp.sort(changes)
+            worst_kept = xp.where(xp.cumsum(ordered) < 0, ordered, 0.0).max()
+            options = [xp.where((changes <= worst_kept)[:, None], values, 0.0)]
+        else:
+            options = [values * factor for factor in (0.25, 1 / 32, 1 / 1024)]
+        for option in options:
+            if self._attempt(leaves, option):
+                return option
+        total = self.total
+        self.refresh()
+        self.total = total
+        return xp.zeros_like(values)
+
+    def _attempt(self, leaves: Leaves, values: Array, wanted: Array = 0.0) -> bool:
+        """Take a step if it lowers the loss by ``wanted``. The pass that tells also gives the next derivatives."""
+        sums, before = np.asarray(self._derive(Move(leaves.leaf, values))), self.total
+        rounding = 1e-15 * abs(before)
+        if not np.isfinite(sums[0]) or (sums[0] > before - float(wanted) + rounding and not self._jumpy):
+            return False
+        self.scores.commit()
+        self._keep(sums)
+        self._settle()
+        self.total = self.total if self._jumpy else min(self.total, before)
+        return True
+
+    def _derive(self, move: Move | None) -> Array:
+        rough = self._upcoming.rough or self._untried or self._gradient
+        return self.scores.derive(self.kind, "rough" if rough else "smooth", self._upcoming_dials(), move)
+
+    def _upcoming_dials(self) -> Dials:
+        return self._upcoming.first_order_dials if self._gradient else self._upcoming.dials
+
+    def _settle(self) -> None:
+        self.terrain, self._dials = self._upcoming, self._upcoming_dials()
