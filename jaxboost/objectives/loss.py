@@ -74,6 +74,7 @@ class Loss:
         self._kwargs = self.put([_widened(leaf) for leaf in self._kwarg_leaves if is_traced(leaf)])
         self.terms: Callable[[jax.Array, Any, Context], jax.Array]
         self._programs: dict[Hashable, Any] = {}
+        self.sizes: set[int] = set()  # of the blocks that programs were compiled for, also by `on`'s copies
         self._all_data: Any = None
         self._reverse = True
         with explained(objective, targets):

@@ -12,6 +12,7 @@ from jaxboost.objectives import passes
 from jaxboost.objectives.loss import Context, Loss
 
 _SHARED_GROUP_ROWS = 2048
+_MOVES = 176  # scans are padded to this many moves, so that all share one program
 
 
 def joined(parts: list[Targets]) -> Targets:
@@ -51,7 +52,8 @@ class Sample:
 
     def scan(self, moves: np.ndarray, scores: np.ndarray, context: Context) -> np.ndarray:
         """(C, rows): the terms at the ``scores`` plus each of the (C, K) moves."""
-        return np.asarray(self._run(passes.scan, context, moves, self._shared(scores)))[:, : self.loss.n]
+        padded = np.resize(moves, (-(-len(moves) // _MOVES) * _MOVES, moves.shape[1]))
+        return np.asarray(self._run(passes.scan, context, padded, self._shared(scores)))[: len(moves), : self.loss.n]
 
     def surroundings(self, scores: np.ndarray, reach: np.ndarray, context: Context) -> np.ndarray:
         return np.asarray(self._run(passes.surroundings, context, self._shared(scores), reach))[:, : self.loss.n]

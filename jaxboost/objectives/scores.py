@@ -88,6 +88,9 @@ class HostScores:
         n, most = loss.n, max(256, min(_BLOCK, 2 * _BLOCK // loss.k))
         n_blocks = 1 if n <= most // 3 else 2 * math.ceil(n / most / 2)
         self._size = max(n, 1) if loss.coupled else padded_size(math.ceil(n / n_blocks))
+        if n_blocks == 1 and not loss.coupled:  # a fold reuses the programs of the whole, if few rows are wasted
+            self._size = min((size for size in loss.sizes if 0 <= (size - n) * loss.k <= 2048), default=self._size)
+        loss.sizes.add(self._size)
         self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]
         self._data = [loss.data(rows, self._size) for rows in self._rows]
         self._scores, self._trial = (_Buffer(len(self._rows), self._size, loss) for _ in range(2))
