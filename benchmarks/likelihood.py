@@ -1,6 +1,6 @@
 """Test likelihoods on the standard UCI splits: python benchmarks/likelihood.py [--splits N] [--race] [SET ...]
 
-Every fit is `jb.train(loss, X, y)` with no settings, and sees no test row. With --race it is timed against the ngboost
+Every fit in the table is `jb.train(loss, X, y)` with no settings, and sees no test row. With --race it is timed against the ngboost
 package, which has its own default settings too.
 """
 
@@ -27,6 +27,12 @@ PUBLISHED = {
     "wine": (0.91, 0.95),
     "yacht": (0.20, 0.16),
 }
+# Plain fits of growing length, and then ones that are calibrated on inside folds.
+SHORT_FITS = [
+    {"learning_rate": 0.2, "n_estimators": n_rounds, **more}
+    for more in ({}, {"early_stopping_rounds": 20, "max_depth": 5, "random_thresholds": 4})
+    for n_rounds in (10, 15, 20, 26, 34, 50, 75, 110)
+]
 
 
 @jb.objective(outputs=("mean", "log_scale"))
@@ -71,7 +77,7 @@ def ngboost(X, y):
 
 
 def race(names, n_threads):
-    """On the first split, time ngboost, the default fit, and the shortest fit of ours that is as good as ngboost's."""
+    """On the first split, time ngboost, the default fit, and the first of `SHORT_FITS` to match its test loss."""
     clock = time.process_time if n_threads == 1 else time.perf_counter
 
     def run(fit, train, test):
@@ -90,8 +96,8 @@ def race(names, n_threads):
         goal, peer_seconds = run(ngboost, *split)
         run(ours(), *split)  # compiles
         results = [run(ours(), *split)]
-        for n_rounds in (10, 15, 20, 30, 45, 70, 100, 150, 220, 330):
-            shortest = run(ours(n_estimators=n_rounds, learning_rate=0.2), *split)
+        for settings in SHORT_FITS:
+            shortest = run(ours(**settings), *split)
             if shortest[0] <= goal:
                 results.append(shortest)
                 break

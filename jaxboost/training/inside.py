@@ -25,7 +25,11 @@ def train_with_inside_rows(job: Job, settings: Settings) -> Model:
     loop, calibration = folds.run(plan)
     # Callbacks have seen each round once already.
     refit = Booster(job, replace(plan.settings, callbacks=None), job.rows, None, folds.origin, slow=plan.slow)
-    Loop([refit], loop.n_kept, None, calibration).run()
+    try:
+        Loop([refit], loop.n_kept, None, calibration).run()
+    except KeyboardInterrupt as interrupt:
+        interrupt.model = loop.model()  # type: ignore[attr-defined]  # it has all the rounds, unlike the refit
+        raise
     calibration.keep_in_domain(refit)
     if not (is_automatic(job.settings) and _can_blend(refit)):
         return loop.model(shares={refit: 1.0})

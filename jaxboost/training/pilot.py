@@ -35,10 +35,13 @@ def piloted(folds: Folds) -> Plan:
     given, best = folds.job.settings, _best_trial(folds)
     n_folds = folds.needed(is_noisy=best.peak <= _NOISY_ROUNDS)
     rate = _TRIAL_RATE * best.peak / _AIMED_ROUNDS * max(1.0, folds.n_rows / _LARGE_ROWS) ** 0.25
+    most = min(_MOST_ROUNDS, _MOST_ROUNDS_IN_ALL // (n_folds + 1))
+    if folds.job.k == 1 and folds.origin.state["terrain"]["rough"]:  # every round pays for a line search
+        rate, most = 2 * rate, most // 3
     chosen = {"learning_rate": min(max(rate, _LEAST_RATE), _TRIAL_RATE), "early_stopping_rounds": _PATIENCE}
     # The limit suits our rate and depth, but would cut short a user's slower ones.
     if given.learning_rate is given.early_stopping_rounds is given.max_depth is given.max_leaves is None:
-        chosen["n_estimators"] = min(_MOST_ROUNDS, _MOST_ROUNDS_IN_ALL // (n_folds + 1))
+        chosen["n_estimators"] = most
     every = EVERY * (2 if folds.n_rows < _SMALL_ROWS else 1)
     return Plan(filled(folds.job, **best.shape, **chosen), n_folds, dict.fromkeys(best.slow, every))
 
