@@ -1,7 +1,7 @@
 """Test likelihoods on the standard UCI splits: python benchmarks/likelihood.py [--splits N] [--race] [SET ...]
 
-Every fit in the table is `jb.train(loss, X, y)` with no settings, and sees no test row. With --race it is timed against the ngboost
-package, which has its own default settings too.
+Every fit in the table is `jb.train(loss, X, y)` with no settings, and sees no test row. With --race it is timed
+against the ngboost package, which has its own default settings too.
 """
 
 import argparse

@@ -79,7 +79,7 @@ class Calibration:
         ]
         sums = np.concatenate(self._sums)
         moments = np.stack([np.full(self._k, len(sums)), sums.sum(0), np.square(sums).sum(0)])
-        n, total, squares = sum(self._cluster.gather(moments))
+        n, total, squares = np.sum(self._cluster.gather(moments), axis=0)
         mean, noise = total / n, _NOISE / np.sqrt(n[0])
         reach = np.mean([booster.rounds[-1].state["terrain"]["reach"] for booster in boosters], axis=0)
         variance = np.maximum(squares / n - mean**2, 0) / reach**2

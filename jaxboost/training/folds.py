@@ -35,7 +35,7 @@ class Folds:
         self._sizes: dict[int, int] = {}
         if n_parts > 1 and self.n_rows >= (_FEW_COUPLED_ROWS if job.loss.coupled else _FEW_ROWS):
             self._fold = fold_of_rows(targets, n_parts, job.settings.random_state + cluster.rank)
-            sizes = sum(cluster.gather(np.bincount(self._fold, minlength=n_parts)))
+            sizes = np.sum(cluster.gather(np.bincount(self._fold, minlength=n_parts)), axis=0)
             self._sizes = {fold: size for fold, size in enumerate(sizes) if 0 < size < self.n_rows}
 
     def __len__(self) -> int:
