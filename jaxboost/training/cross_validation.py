@@ -33,7 +33,8 @@ class CVResult:
     oof_raw: np.ndarray
 
     def __repr__(self) -> str:
-        return f"CVResult({len(self.models)} folds, best_iteration={self.best_iteration}, best_score={self.best_score:.6g})"
+        best = f"best_iteration={self.best_iteration}, best_score={self.best_score:.6g}"
+        return f"CVResult({len(self.models)} folds, {best})"
 
 
 @takes_settings
