@@ -87,7 +87,7 @@ def _shape(forest: Forest, root: int, end: int, sets: dict[int, np.ndarray]) -> 
     """The fields of a tree, except its leaf values. Splits and leaves are numbered apart, and a leaf is ~number."""
     is_split = forest.left[root:end] >= 0
     splits, leaves = root + np.flatnonzero(is_split), root + np.flatnonzero(~is_split)
-    number = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split))
+    number = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split, dtype=np.int64))
     left, right = number[forest.left[splits]], number[forest.right[splits]]
     categorical, missing_left = np.array([node in sets for node in splits.tolist()]), forest.missing_left[splits]
     swap = categorical & missing_left  # at a set, LightGBM always sends missing values right
