@@ -13,7 +13,10 @@ from jaxlib import xla_client
 
 _CAPACITY = 256
 # YNNPACK brings its own threads, and is a third slower on the short rows of a softmax.
-_SERIAL: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_experimental_ynn_fusion_type": ""}
+_SERIAL: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
 _compiled: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.Lock()
 
