@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxboost.objectives.jaxprs import guarded_gradient
 from jaxboost.objectives.loss import Context, Loss
+from jaxboost.objectives.programs import BLOCK_STEP
 
 # "diagonal" costs K derivatives of the gradient, and "probe" estimates it from one.
 Hessian = Literal["diagonal", "probe", "full"]
@@ -38,9 +39,14 @@ def _weight(loss: Loss, data: Any) -> Any:
     return data["weight"][:, None] if not loss.coupled and "weight" in data else 1.0
 
 
-def _random_signs(shape: tuple[int, ...]) -> jax.Array:
-    """Fixed signs from a hash of the position, far cheaper than jax.random."""
-    x = jnp.arange(np.prod(shape), dtype=jnp.uint32).reshape(shape) + np.uint32(1)
+def _random_signs(loss: Loss, n_rows: int, width: int) -> jax.Array:
+    """Fixed signs from a hash of the position, far cheaper than jax.random.
+
+    Those of independent rows repeat, so that a row gets the same however the rows are cut into blocks.
+    """
+    row = jnp.arange(n_rows, dtype=jnp.uint32)[:, None]
+    row = row if loss.coupled else row % np.uint32(BLOCK_STEP)
+    x = row * np.uint32(width) + jnp.arange(1, width + 1, dtype=jnp.uint32)
     for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
         x = (x ^ (x >> 15)) * np.uint32(factor)
     return jnp.where(x >> 31 == 1, 1.0, -1.0)
@@ -55,7 +61,7 @@ def _second_order(loss: Loss, kind: Hessian, scores: jax.Array, unit: jax.Array,
         return terms, g, change
 
     if kind == "probe":  # Hutchinson: the off-diagonal entries get random signs and cancel over a leaf's rows
-        direction = _random_signs(scores.shape) * unit
+        direction = _random_signs(loss, *scores.shape) * unit
         terms, g, change = along(direction)
         return terms, g, change / direction
     if loss.k == 1:
@@ -68,7 +74,7 @@ def _nudged(loss: Loss, scores: jax.Array, nudge: jax.Array) -> jax.Array:
     # Unequal moves, since a common shift does not leave a kink in a difference of outputs or of rows.
     pattern = 1 + np.arange(loss.k) / loss.k
     if loss.coupled:
-        pattern = pattern * _random_signs(scores.shape) * (1 + jnp.arange(loss.n) * 0.618 % 1)[:, None]
+        pattern = pattern * _random_signs(loss, *scores.shape) * (1 + jnp.arange(loss.n) * 0.618 % 1)[:, None]
     return jnp.maximum(nudge, 4e-16 * jnp.abs(scores)) * pattern
 
 
@@ -150,7 +156,7 @@ def derivatives(
 def surroundings(loss: Loss, scores: jax.Array, reach: jax.Array, data: Any, context: Context) -> jax.Array:
     """(5, m, K), for each output in turn: g and h; g after a move up, and down, by the reach; the chord down to y."""
     # Coupled rows move against each other, since a common shift may leave the loss unchanged.
-    signs = _random_signs((len(scores),)) if loss.coupled else jnp.ones(len(scores))
+    signs = _random_signs(loss, len(scores), 1)[:, 0] if loss.coupled else jnp.ones(len(scores))
 
     def one_output(j: jax.Array) -> jax.Array:
         chosen = jnp.arange(loss.k) == j

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxlib import xla_client
 
+BLOCK_STEP = 256  # padded sizes are multiples of this
 _CAPACITY = 256
 # YNNPACK brings its own threads, and is a third slower on the short rows of a softmax.
 _SERIAL: dict[str, Any] = {
@@ -76,5 +77,5 @@ def fused(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 def padded_size(n: int) -> int:
     """Round a row count up, by at most an eighth, so that fits of similar size share their programs."""
-    step = max(256, 1 << max(0, n.bit_length() - 4))
+    step = max(BLOCK_STEP, 1 << max(0, n.bit_length() - 4))
     return max(1, -(-n // step)) * step

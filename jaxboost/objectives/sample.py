@@ -35,16 +35,20 @@ class Sample:
 
     def __init__(self, loss: Loss, cluster: Cluster | None = None, include: np.ndarray | None = None) -> None:
         self._cluster = cluster = cluster or Cluster()
-        n, n_all = loss.n, sum(cluster.gather(loss.n))
+        counts = cluster.gather(loss.n)
+        n, n_all, first = loss.n, sum(counts), sum(counts[: cluster.rank])
         if loss.coupled:
             self.rows = np.arange(n) if cluster.size == 1 else _whole_groups(loss.targets, _SHARED_GROUP_ROWS / n_all)
         else:
-            self._size = max(int(np.clip(2**17 // loss.k**2, 64, 512)), 16 * cluster.size)
-            share = n if n_all <= self._size else min(n, n * (self._size - 8 * cluster.size) // n_all + 8)
-            self.rows = np.arange(n) if share == n else np.random.default_rng(0).choice(n, share, replace=False)
-            if include is not None and share < n:
-                self.rows = np.concatenate([include, self.rows[~np.isin(self.rows, include)]])[:share]
-        parts = cluster.gather(loss.targets if len(self.rows) == n else loss.targets.take(self.rows))
+            self._size, drawn = int(np.clip(2**17 // loss.k**2, 64, 512)), np.arange(min(n_all, 512))
+            if n_all > self._size:  # from all processes' rows in a line, so the sample is that of a single process
+                drawn = np.random.default_rng(0).choice(n_all, self._size, replace=False)
+                if include is not None:
+                    wanted = np.concatenate(cluster.gather(include + first))
+                    drawn = np.concatenate([wanted, drawn[~np.isin(drawn, wanted)]])[: self._size]
+            self.rows = drawn[(drawn >= first) & (drawn < first + n)] - first
+        is_all = len(self.rows) == n and (loss.coupled or n_all <= self._size)
+        parts = cluster.gather(loss.targets if is_all else loss.targets.take(self.rows))
         self.loss, self._first = loss.on(joined(parts)), sum(map(len, parts[: cluster.rank]))
         self._size = self.loss.n if loss.coupled else self._size
         self.is_whole, self._data = self.loss.n == n_all, self.loss.data(slice(None), self._size)

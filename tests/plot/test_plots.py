@@ -20,6 +20,7 @@ X = np.random.default_rng(0).normal(size=(40, 2))
 
 @pytest.fixture(autouse=True)
 def render():
+    plt.close("all")  # the manual's code may have left figures open in this process
     yield
     for number in plt.get_fignums():
         plt.figure(number).canvas.draw()
