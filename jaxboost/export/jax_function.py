@@ -33,8 +33,8 @@ class DeviceForest:
         return _add_trees(self._tables[types], rows, scores, n_trees) if n_trees else scores
 
 
-def to_jax(model: Model, raw: bool, constants: dict[str, Any]) -> Callable[..., jax.Array]:
-    """``constants`` are what the link may take by name."""
+def to_jax(model: Model, raw: bool) -> Callable[..., jax.Array]:
+    constants = model.loss_kwargs | ({} if model.params is None else {"params": model.loss_params})
     link, forest = None if raw else model.link, DeviceForest(model.forest, model.schema)
     if isinstance(link, MissingLink):
         link()

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxboost.model.forks import call_with_jax
 from jaxboost.objectives.arguments import wanted
-from jaxboost.objectives.links import link_name, link_named
+from jaxboost.objectives.links import link_name, our_twin
 from jaxboost.objectives.scoring import apply_link
 from jaxboost.threads import spread, thread_count
 
@@ -21,55 +21,60 @@ PART_SIZE = 16_000  # scores
 class Code:
     """Holds an object that may contain lambdas, and unpickles it only on first use.
 
-    Unpickling a function that captured a JAX array calls JAX, which can hang in a forked process that only predicts.
+    In a forked process, a large JAX array that is unpickled never arrives, and whatever reads it waits for ever. So
+    `predict` hands a `Code` to `call_with_jax` unopened, and an opened one is pickled as the bytes that it came from.
     """
 
     def __init__(self, value: Any, pickled: bytes | None = None) -> None:
-        self._held = value, pickled
+        self._pickled = pickled
+        if pickled is None:
+            self.value = value
 
-    @property
+    @functools.cached_property
     def value(self) -> Any:
-        value, pickled = self._held
-        if pickled is not None:
-            value = pickle.loads(pickled)
-            self._held = value, None
-        return value
+        return pickle.loads(self._pickled or b"")
 
     def __reduce__(self) -> tuple:
         import cloudpickle
 
-        value, pickled = self._held
-        return type(self), (None, pickled or cloudpickle.dumps(value))
+        return Code, (None, self._pickled or cloudpickle.dumps(self.value))
 
 
-class HeldLink(Code):
-    """A model's link, or None."""
+class HeldLink:
+    """A model's link: the user's ``own``, or else a ``plain`` one, which needs no JAX and may be None or missing."""
 
-    @classmethod
-    def of(cls, link: Any) -> "HeldLink":
-        """A link that has a name is held as our own function, which pickles by that name and needs no JAX."""
-        name = None if link is None else link_name(link)
-        return cls(link if name is None else link_named(name))
+    def __init__(self, link: Any) -> None:
+        is_plain = link is None or isinstance(link, MissingLink) or link_name(link) is not None
+        self.plain, self.own = (our_twin(link), None) if is_plain else (None, Code(link))
+
+    @property
+    def value(self) -> Any:
+        return self.plain if self.own is None else self.own.value
 
     @functools.cached_property
     def direct(self) -> Callable[[np.ndarray], np.ndarray] | None:
         """The link, if it runs in NumPy on raw scores alone. Matching arguments costs more than predicting a row."""
-        alone = link_name(self.value) and len(inspect.signature(self.value).parameters) == 1
-        return np.errstate(over="ignore")(self.value) if alone else None
+        alone = self.plain and link_name(self.plain) and len(inspect.signature(self.plain).parameters) == 1
+        return np.errstate(over="ignore")(self.plain) if alone else None
 
     def apply(
-        self, raw: np.ndarray, extras: dict[str, np.ndarray], constants: dict[str, Any], n_jobs: int | None
+        self, raw: np.ndarray, extras: dict[str, np.ndarray], loss_kwargs: Code, params: Any, n_jobs: int | None
     ) -> np.ndarray:
-        link = self.value
-        if link is None:
+        if self.own is not None:
+            return call_with_jax(self._apply, raw, extras, loss_kwargs, params)
+        if self.plain is None:
             return raw
         if direct := self.direct:
             return direct(raw) if raw.size <= 2 * PART_SIZE else _in_parts(direct, raw, n_jobs)
-        if isinstance(link, MissingLink):
-            link()
-        if link_name(link):
-            return apply_link(link, raw, extras, constants)
-        return call_with_jax(apply_link, link, raw, extras, constants)
+        if isinstance(self.plain, MissingLink):
+            self.plain()
+        return self._apply(raw, extras, loss_kwargs, params)
+
+    def _apply(self, raw: np.ndarray, extras: dict[str, np.ndarray], loss_kwargs: Code, params: Any) -> np.ndarray:
+        return apply_link(self.value, raw, extras, loss_kwargs.value | {"params": params})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"plain": self.plain, "own": self.own}
 
 
 def _in_parts(link: Callable[[np.ndarray], np.ndarray], raw: np.ndarray, n_jobs: int | None) -> np.ndarray:
@@ -85,7 +90,7 @@ def _in_parts(link: Callable[[np.ndarray], np.ndarray], raw: np.ndarray, n_jobs:
     return result
 
 
-def require_read(extras: Collection[str], link: Code, objective: Code) -> None:
+def require_read(extras: Collection[str], link: HeldLink, objective: Code) -> None:
     """Refuse an extra that neither the link nor the loss takes, where the loss is known: it is probably misspelt."""
     unread = set(extras) - set(wanted(link.value, 1, extras)[0] if link.value else ())
     if unread and objective.value and (unread := unread - set(wanted(objective.value.fn, 2, extras)[0])):

@@ -70,7 +70,7 @@ class Model:
         self.history, self.best_iteration, self.best_score = history or {}, best_iteration, best_score
         if link is None and objective is not None:
             link = objective.link
-        self._objective, self._link = Code(objective), HeldLink.of(link)
+        self._objective, self._link = Code(objective), HeldLink(link)
 
     @property
     def objective(self) -> Objective | None:
@@ -173,7 +173,7 @@ class Model:
         if objective.n_outputs != n_outputs:
             raise ValueError(f"The model has n_outputs={n_outputs}, but this loss has n_outputs={objective.n_outputs}.")
         changed = copy.copy(self)
-        changed._objective, changed._link = Code(objective), HeldLink.of(objective.link or self.link)
+        changed._objective, changed._link = Code(objective), HeldLink(objective.link or self.link)
         if objective.params is not None:
             structure, leaves = jax.tree.structure(objective.params), jax.tree.leaves(self.params)
             if len(jax.tree.leaves(objective.params)) != len(leaves):
@@ -234,7 +234,7 @@ class Model:
         """A pure function ``f(x, offset=None, **extras)`` of encoded rows, (d,) or (..., d), for jit and vmap."""
         from jaxboost.export.jax_function import to_jax
 
-        return to_jax(self, raw, self._constants(self.n_estimators))
+        return to_jax(self, raw)
 
     def to_onnx(self, path: PathLike, *, dtype: Any = np.float64) -> None:
         """Write an ONNX model from encoded rows ``X`` of that ``dtype`` to ``raw`` scores."""
@@ -320,8 +320,6 @@ class Model:
 
     def _finish(self, scores: np.ndarray, raw: bool, extras: dict[str, np.ndarray], n_rounds: int) -> np.ndarray:
         scores = scores.ravel() if self.scalar else scores
-        return scores if raw else self._link.apply(scores, extras, self._constants(n_rounds), self.n_jobs)
-
-    def _constants(self, n_rounds: int) -> dict[str, Any]:
-        """What a link may take by name, beside extras."""
-        return self.loss_kwargs | ({} if self.params is None else {"params": self._params_after(n_rounds)})
+        if raw:
+            return scores
+        return self._link.apply(scores, extras, self._loss_kwargs, self._params_after(n_rounds), self.n_jobs)

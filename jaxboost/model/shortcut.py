@@ -18,7 +18,7 @@ class Shortcut:
     def __init__(self, tables: tuple, schema: Schema, base: np.ndarray, scalar: bool, link: HeldLink) -> None:
         self.tables, self.base, self.scalar = tables, base, scalar
         self.shape = (1, schema.n_features) if set(schema.kinds) <= {NUMERIC, EMPTY} else None
-        self.link, self.direct = link.value, link.direct
+        self.link, self.direct = link.own or link.plain, link.direct
 
     def predict(self, X: np.ndarray, raw: bool) -> np.ndarray | None:
         """None if the row needs encoding, or the link more than NumPy and the raw score."""

@@ -19,8 +19,10 @@ from random_models import random_model, random_rows
 
 captured = jnp.arange(100_000.0) * 2
 loss = jb.objective(lambda pred, y: (pred - y) ** 2 * captured[1])
-links = [jnp.exp, lambda raw, table: jnp.tanh(raw) * captured[2] + table[1]]
-models = [random_model(0, objective=loss, link=link, loss_kwargs={"table": captured}, n_jobs=2) for link in links]
+many = [captured + i for i in range(8)]  # one that happens to be aligned when unpickled needs none of JAX's threads
+links = [jnp.exp, lambda raw, table, lift: jnp.tanh(raw) * sum(each[2] for each in many) + lift(table[1])]
+constants = {"table": captured, "lift": lambda x: x + sum(each[3] for each in many)}
+models = [random_model(0, objective=loss, link=link, loss_kwargs=constants, n_jobs=2) for link in links]
 X = random_rows(0, models[0].forest, n_rows=30_000)
 expected, pickled = [model.predict(X) for model in models], pickle.dumps(models)
 
