@@ -12,10 +12,10 @@ from jaxboost.data.dataset import Dataset
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis, programs
 from jaxboost.objectives.arguments import require_all_used
+from jaxboost.objectives.host_scores import HostScores
 from jaxboost.objectives.loss import Context, Loss, weighted_targets
 from jaxboost.objectives.safe_step import SafeStep
 from jaxboost.objectives.sample import Sample
-from jaxboost.objectives.scores import HostScores
 from jaxboost.objectives.spec import Objective, objective
 from jaxboost.objectives.start import Start, start_offset
 from jaxboost.objectives.step import Penalties

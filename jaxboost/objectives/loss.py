@@ -16,6 +16,7 @@ from jaxboost.objectives.spec import Objective
 from jaxboost.objectives.trace_errors import explained, past_narrowed_arrays, require_no_broadcast, require_one_number
 
 _PAIRS_AT_ONCE = 1 << 21  # bounds the memory of a group loss that compares every pair of rows
+POSITION = "#"  # in the data of a row program: each row's position in its block
 
 
 class Context(NamedTuple):
@@ -60,6 +61,9 @@ class Loss:
     ``terms(scores, data, context)`` maps the (m, K) scores of a block, and the block's ``data``, to weighted losses
     that add up to the total: one per row in row scope, and a single one if rows are coupled. Coupled rows are
     always one block.
+
+    A copy that is not ``careful`` leaves out what deals with NaN, infinity and steering, which doubles the length of a
+    short pass. Its derivatives are the same wherever they come out finite.
     """
 
     def __init__(
@@ -76,18 +80,18 @@ class Loss:
         self._programs: dict[Hashable, Any] = {}
         self.sizes: set[int] = set()  # of the blocks that programs were compiled for, also by `on`'s copies
         self._all_data: Any = None
-        self._reverse = True
+        self._reverse, self.careful = True, True
         with explained(objective, targets):
-            self._key = (past_narrowed_arrays(self._trace), self.device)
+            self.key = (past_narrowed_arrays(self._trace), self.device)
 
     def on(self, targets: Targets) -> "Loss":
         """The same loss on other rows. For independent rows it is not traced again."""
         if targets is self.targets:
             return self
-        like = jax.tree.map(lambda column: (column.dtype, column.shape[1:]), self._columns())
+        like = jax.tree.map(lambda column: (column.dtype, column.shape[1:]), self.columns())
         other = copy.copy(self)
         other._join(targets)
-        if self.coupled or like != jax.tree.map(lambda column: (column.dtype, column.shape[1:]), other._columns()):
+        if self.coupled or like != jax.tree.map(lambda column: (column.dtype, column.shape[1:]), other.columns()):
             return Loss(self.objective, targets, self.loss_kwargs, self.device)
         return other
 
@@ -109,7 +113,7 @@ class Loss:
             taken = column[rows]
             return taken if len(taken) == size else taken.take(np.arange(size), axis=0, mode="clip")
 
-        return self.put(jax.tree.map(padded, self._columns()))
+        return self.put(jax.tree.map(padded, self.columns()))
 
     def run(self, fn: Callable[..., Any], options: tuple[Hashable, ...], *arguments: Any) -> Any:
         """``fn(self, *options, *arguments)``, compiled once. The first argument's shape must determine the others'."""
@@ -118,7 +122,7 @@ class Loss:
         if program is None:
             with programs.precise(self.device):
                 program = self._programs[name] = programs.compiled(
-                    (self._key, fn, options),
+                    (self.key, fn, options),
                     lambda *values: fn(self, *options, *values),
                     *arguments,
                     serial=not self.coupled and self.device.platform == "cpu",
@@ -132,7 +136,7 @@ class Loss:
             return self.terms(scores, data, context)
 
         if self._reverse:
-            return jaxprs.guarded_gradient(terms, scores, guard)
+            return jaxprs.guarded_gradient(terms, scores, guard and self.careful)
         slopes = jax.vmap(lambda unit: jax.jvp(terms, (scores,), (jnp.broadcast_to(unit, scores.shape),))[1])
         return terms(scores), slopes(jnp.eye(self.k)).T
 
@@ -142,7 +146,8 @@ class Loss:
         self.names = loss_arguments(self.objective, targets, self.loss_kwargs)
         self.divisor = float(self.n if self.weight is None else self.weight.sum())  # the total over this is the mean
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, np.ndarray]:
+        """The per-row arguments, by name."""
         columns = {name: self.targets.extras[name] for name in self.names if name in self.targets.extras}
         if self.weight is not None:
             columns["weight"] = self.weight
@@ -179,7 +184,7 @@ class Loss:
 
     def _lay_out_groups(self) -> None:
         assert self.targets.group is not None
-        buckets, columns = grouping.buckets(self.targets.group, self.targets.group_weight), self._columns()
+        buckets, columns = grouping.buckets(self.targets.group, self.targets.group_weight), self.columns()
         self.divisor = float(sum(bucket.weight.sum() for bucket in buckets))
         self._all_data = self.put([(b, {name: column[b.rows] for name, column in columns.items()}) for b in buckets])
 
@@ -207,7 +212,7 @@ class Loss:
         def whole(varying: tuple[jax.Array, Context], columns: dict[str, Any]) -> jax.Array:
             return self._call(varying[0], columns, varying[1])
 
-        columns = self.put(self._columns())
+        columns = self.put(self.columns())
         varying = (self._example(self.n), self.context())
         prepare, finish = jaxprs.hoist(whole, varying, columns, on_cpu=self.device.platform == "cpu")
         key = (jaxprs.fingerprint(jax.make_jaxpr(prepare)(columns)), self.device)
@@ -219,7 +224,7 @@ class Loss:
 
     def _fingerprint(self) -> Hashable:
         size = self.n if self.coupled else 3
-        rows = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), self._columns())
+        rows = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), self.columns())
         arguments = (self._example(size), self._all_data if self.coupled else rows, self.context())
 
         def trace() -> Any:

@@ -1,5 +1,6 @@
 """The passes of a loss over a block of rows, as JAX functions for `Loss.run` to compile."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -7,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.objectives.jaxprs import guarded_gradient
-from jaxboost.objectives.loss import Context, Loss
+from jaxboost.objectives.loss import POSITION, Context, Loss
 from jaxboost.objectives.programs import BLOCK_STEP
 
 # "diagonal" costs K derivatives of the gradient, and "probe" estimates it from one.
 Hessian = Literal["diagonal", "probe", "full"]
 TIE = 1e-6  # in reaches: a row this close to a kink sits in it
-_LARGEST = 1e30  # leaves room to add up float32 values
+LARGEST = 1e30  # leaves room to add up float32 values
 
 
 class Dials(NamedTuple):
@@ -31,25 +32,26 @@ class Dials(NamedTuple):
     damping: Any
 
 
-def _finite(x: jax.Array) -> jax.Array:
-    return jnp.clip(jnp.where(jnp.isnan(x), 0.0, x), -_LARGEST, _LARGEST)
+def _finite(x: jax.Array, guard: bool = True) -> jax.Array:
+    return jnp.clip(jnp.where(jnp.isnan(x), 0.0, x), -LARGEST, LARGEST) if guard else x
 
 
 def _weight(loss: Loss, data: Any) -> Any:
     return data["weight"][:, None] if not loss.coupled and "weight" in data else 1.0
 
 
-def _random_signs(loss: Loss, n_rows: int, width: int) -> jax.Array:
+def _random_signs(loss: Loss, data: Any, n_rows: int, width: int) -> jax.Array:
     """Fixed signs from a hash of the position, far cheaper than jax.random.
 
     Those of independent rows repeat, so that a row gets the same however the rows are cut into blocks.
     """
-    row = jnp.arange(n_rows, dtype=jnp.uint32)[:, None]
-    row = row if loss.coupled else row % np.uint32(BLOCK_STEP)
-    x = row * np.uint32(width) + jnp.arange(1, width + 1, dtype=jnp.uint32)
+    row = jnp.arange(n_rows, dtype=jnp.uint32) if loss.coupled or POSITION not in data else data[POSITION]
+    row = row[:, None] if loss.coupled else row[:, None] & np.uint32(BLOCK_STEP - 1)
+    word, bit = np.divmod(np.arange(width, dtype=np.uint32), np.uint32(16))
+    x = row * (word[-1] + 1) + word + 1
     for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
         x = (x ^ (x >> 15)) * np.uint32(factor)
-    return jnp.where(x >> 31 == 1, 1.0, -1.0)
+    return jnp.where(x.astype(np.int64) << (32 + bit.astype(np.int64)) < 0, 1.0, -1.0)
 
 
 def _second_order(loss: Loss, kind: Hessian, scores: jax.Array, unit: jax.Array, data: Any, context: Context) -> Any:
@@ -61,29 +63,30 @@ def _second_order(loss: Loss, kind: Hessian, scores: jax.Array, unit: jax.Array,
         return terms, g, change
 
     if kind == "probe":  # Hutchinson: the off-diagonal entries get random signs and cancel over a leaf's rows
-        direction = _random_signs(loss, *scores.shape) * unit
-        terms, g, change = along(direction)
-        return terms, g, change / direction
+        signs = _random_signs(loss, data, *scores.shape)
+        terms, g, change = along(signs * unit)
+        return terms, g, change * (signs * (1 / unit))
     if loss.k == 1:
         return along(jnp.ones(1))
     terms, g, blocks = jax.vmap(along, out_axes=(None, None, 1))(jnp.eye(loss.k))
     return terms, g, blocks if kind == "full" else jnp.diagonal(blocks, axis1=1, axis2=2)
 
 
-def _nudged(loss: Loss, scores: jax.Array, nudge: jax.Array) -> jax.Array:
+def _nudged(loss: Loss, scores: jax.Array, nudge: jax.Array, data: Any) -> jax.Array:
     # Unequal moves, since a common shift does not leave a kink in a difference of outputs or of rows.
     pattern = 1 + np.arange(loss.k) / loss.k
     if loss.coupled:
-        pattern = pattern * _random_signs(loss, *scores.shape) * (1 + jnp.arange(loss.n) * 0.618 % 1)[:, None]
+        pattern = pattern * _random_signs(loss, data, *scores.shape) * (1 + jnp.arange(loss.n) * 0.618 % 1)[:, None]
     return jnp.maximum(nudge, 4e-16 * jnp.abs(scores)) * pattern
 
 
 def _two_sided(loss: Loss, kind: Hessian, scores: jax.Array, dials: Dials, data: Any, context: Context) -> Any:
     """g and h from just left and right of the scores. A row that sits in its kink gets g = 0: it wants to stay."""
-    nudge = _nudged(loss, scores, dials.nudge)
+    nudge = _nudged(loss, scores, dials.nudge, data)
     _, above, h = _second_order(loss, kind, scores + nudge, dials.unit, data, context)
     _, below = loss.gradient(scores - nudge, data, context)
-    return jnp.where(jnp.sign(above) * jnp.sign(below) > 0, (above + below) / 2, 0.0), h
+    is_tied = ((above <= 0) & (below >= 0)) | ((above >= 0) & (below <= 0))
+    return jnp.where(is_tied, 0.0, (above + below) * 0.5), h
 
 
 def is_semidefinite(blocks: jax.Array) -> jax.Array:
@@ -109,6 +112,8 @@ def _from_y(loss: Loss, scores: jax.Array, data: Any) -> jax.Array:
 
 
 def _steered(loss: Loss, g: jax.Array, scores: jax.Array, dials: Dials, data: Any) -> jax.Array:
+    if not loss.careful:
+        return g
     weight = _weight(loss, data)
     pull = dials.pull * weight * jnp.sign(_from_y(loss, scores, data))
     return jnp.clip(jnp.where(jnp.isnan(g), 0.0, g), -dials.cap * weight, dials.cap * weight) + pull
@@ -117,7 +122,7 @@ def _steered(loss: Loss, g: jax.Array, scores: jax.Array, dials: Dials, data: An
 def slopes(loss: Loss, scores: jax.Array, stacked: jax.Array, data: Any, context: Context) -> tuple[Any, Any]:
     """The terms and the gradient that a line search steers by."""
     dials, (terms, g) = Dials(*stacked), loss.gradient(scores, data, context)
-    if not loss.coupled:
+    if loss.careful and not loss.coupled:
         terms += (dials.pull * _weight(loss, data) * jnp.abs(_from_y(loss, scores, data))).sum(1)
     return terms, _steered(loss, g, scores, dials, data)
 
@@ -139,7 +144,7 @@ def derivatives(
     curvature = diagonal if treatment == "exact" else jnp.abs(diagonal)
     kept = jnp.ones_like(diagonal)
     if treatment == "rough":
-        used = dials.share * jnp.minimum(_finite(curvature), dials.ceiling * weight)
+        used = dials.share * jnp.minimum(_finite(curvature, loss.careful), dials.ceiling * weight)
         kept, curvature = jnp.sqrt(used / curvature), used + dials.floor * weight
     padded = curvature if treatment == "exact" else curvature + dials.padding * weight + dials.damping * jnp.abs(g)
     both = [each * (dials.scale * dials.unit**2) for each in (padded, curvature)]
@@ -150,35 +155,34 @@ def derivatives(
         # Splits need every row's block to be semi-definite, and leaves only their sum.
         safe = cross if treatment == "exact" else jnp.where(is_semidefinite(h)[:, None], cross, 0.0)
         both = [jnp.hstack(parts) for parts in zip(both, (safe, cross), strict=True)]
-    return terms, *(_finite(x).astype(jnp.float32) for x in (g * (dials.scale * dials.unit), *both))
+    guard = loss.careful or kind == "full"
+    return terms, *(_finite(x, guard).astype(jnp.float32) for x in (g * (dials.scale * dials.unit), *both))
 
 
-def surroundings(loss: Loss, scores: jax.Array, reach: jax.Array, data: Any, context: Context) -> jax.Array:
-    """(5, m, K), for each output in turn: g and h; g after a move up, and down, by the reach; the chord down to y."""
+def surroundings(
+    loss: Loss, scores: jax.Array, chosen: jax.Array, reach: jax.Array, data: Any, context: Context
+) -> Any:
+    """(m, 5), for the output that the mask has ``chosen``: g and h; g a reach above, and below; the chord down to y."""
     # Coupled rows move against each other, since a common shift may leave the loss unchanged.
-    signs = _random_signs(loss, len(scores), 1)[:, 0] if loss.coupled else jnp.ones(len(scores))
+    signs = _random_signs(loss, data, len(scores), 1)[:, 0] if loss.coupled else jnp.ones(len(scores))
+    direction, nudge = signs[:, None] * chosen * reach, _nudged(loss, scores, TIE * reach, data) * chosen
 
-    def one_output(j: jax.Array) -> jax.Array:
-        chosen = jnp.arange(loss.k) == j
-        direction, nudge = signs[:, None] * chosen * reach, _nudged(loss, scores, TIE * reach) * chosen
+    def own(by_output: jax.Array) -> jax.Array:
+        return jnp.where(chosen, by_output, 0.0).sum(-1)
 
-        def slope(at: jax.Array) -> jax.Array:
-            terms, g = loss.gradient(at, data, context)
-            return jnp.where(jnp.isfinite(terms), g[:, j], jnp.nan)
+    def slope(at: jax.Array) -> jax.Array:
+        terms, g = loss.gradient(at, data, context)
+        return jnp.where(jnp.isfinite(terms), own(g), jnp.nan)
 
-        points = scores + jnp.stack([nudge, -nudge, nudge + direction, nudge - direction])
-        g, change = jax.vmap(lambda at: jax.jvp(slope, (at,), (direction,)))(points)
-        here = jnp.where(jnp.sign(g[0]) * jnp.sign(g[1]) > 0, g[0], 0.0)
-        up, down = jnp.where(signs > 0, g[2], g[3]), jnp.where(signs > 0, g[3], g[2])
-        distance, chord = _from_y(loss, scores, data) * chosen, 0 * signs
-        if not loss.coupled:
-            at_y = scores - distance
-            chord = (loss.terms(scores, data, context) - loss.terms(at_y, data, context)) / jnp.abs(distance[:, j])
-        return jnp.stack([here, change[0] * signs / reach[j], up, down, chord])
-
-    if loss.k == 1:
-        return one_output(jnp.array(0))[..., None]
-    return jnp.moveaxis(jax.lax.map(one_output, jnp.arange(loss.k)), 0, -1)
+    above, change = jax.jvp(slope, (scores + nudge,), (direction,))
+    below, ahead, behind = jax.vmap(slope)(scores + jnp.stack([-nudge, nudge + direction, nudge - direction]))
+    here = jnp.where(jnp.sign(above) * jnp.sign(below) > 0, above, 0.0)
+    up, down = jnp.where(signs > 0, ahead, behind), jnp.where(signs > 0, behind, ahead)
+    distance, chord = _from_y(loss, scores, data) * chosen, 0 * signs
+    if not loss.coupled:
+        at_y = scores - distance
+        chord = (loss.terms(scores, data, context) - loss.terms(at_y, data, context)) / jnp.abs(own(distance))
+    return jnp.stack([here, change * signs / own(reach), up, down, chord], axis=1)
 
 
 def blocks(loss: Loss, scores: jax.Array, data: Any, context: Context) -> tuple[jax.Array, jax.Array]:
@@ -187,11 +191,15 @@ def blocks(loss: Loss, scores: jax.Array, data: Any, context: Context) -> tuple[
     return h, is_semidefinite(h)
 
 
-def scan(loss: Loss, moves: jax.Array, scores: jax.Array, data: Any, context: Context) -> jax.Array:
-    """(C, m): the terms after each of the (C, K) ``moves``."""
-    if loss.coupled:
-        return jax.lax.map(lambda move: loss.terms(scores + move, data, context), moves)
-    return jax.vmap(lambda move: loss.terms(scores + move, data, context))(moves)
+def moved(loss: Loss, scores: jax.Array, move: jax.Array, data: Any, context: Context) -> jax.Array:
+    """The terms after one (K,) ``move`` of every row."""
+    return loss.terms(scores + move, data, context)
+
+
+def for_each(loss: Loss, fn: Callable[..., Any], items: jax.Array, scores: jax.Array, *more: Any) -> jax.Array:
+    """The results of a pass, stacked, with each of the ``items`` in turn as its first argument after the scores."""
+    batch_size = len(items) if fn is moved and not loss.coupled else None
+    return jax.lax.map(lambda item: fn(loss, scores, item, *more), items, batch_size=batch_size)
 
 
 def parameter_gradient(loss: Loss, scores: jax.Array, n_real: jax.Array, data: Any, context: Context) -> Any:

@@ -1,4 +1,4 @@
-"""Compiled XLA programs, kept across fits under a fingerprint of what they compute."""
+"""Compiled programs, kept across fits under a fingerprint of what they compute."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ _SERIAL: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 _compiled: OrderedDict[Hashable, Any] = OrderedDict()
-_lock = threading.Lock()
+_lock, _ABSENT = threading.Lock(), object()
 
 
 @functools.cache
@@ -54,16 +54,20 @@ def compiled(key: Hashable, fn: Callable[..., Any], *arguments: Any, serial: boo
     A ``serial`` program keeps to one thread, because the caller runs several at once.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    key = (key, serial, structure, tuple(map(jax.typeof, leaves)))
+    # JAX caches traces by function, so only a new function sees the current captured values.
+    return kept(
+        (key, serial, structure, tuple(map(jax.typeof, leaves))),
+        lambda: jax.jit(lambda *values: fn(*values)).lower(*arguments).compile(_SERIAL if serial else None),
+    )
+
+
+def kept(key: Hashable, build: Callable[[], Any]) -> Any:
+    """What ``build`` gives, or gave for an equal ``key``."""
     with _lock:
-        program = _compiled.get(key)
-    if program is None:
-        options = _SERIAL if serial else None
-        # JAX caches traces by function, so only a new function sees the current captured values.
-        program = jax.jit(lambda *values: fn(*values)).lower(*arguments).compile(options)
+        program = _compiled.pop(key, _ABSENT)
+    program = build() if program is _ABSENT else program
     with _lock:
         _compiled[key] = program
-        _compiled.move_to_end(key)
         if len(_compiled) > _CAPACITY:
             _compiled.popitem(last=False)
     return program

@@ -8,6 +8,7 @@ import numpy as np
 from jaxboost.compiling import kernel, subkernel
 
 _REORDER = {"reassoc", "nsz"}  # sums may be vectorised; NaN and inf keep their meaning
+_RUN = 256
 
 
 @kernel(_nrt=False)
@@ -22,36 +23,32 @@ def shift(scores: np.ndarray, leaf: np.ndarray, values: np.ndarray, out: np.ndar
             out[i, k] = scores[i, k] + values[np.uint32(leaf[i]), k]
 
 
-@subkernel(_nrt=False, fastmath=_REORDER)
-def _copy(source: np.ndarray, out: np.ndarray, sizes: np.ndarray) -> float:
-    """Copy, add each column's absolute values to ``sizes``, and return the sum of squares."""
-    size = squares = 0.0
-    if out.shape[1] == 1:
-        for i in range(len(out)):
-            value = out.flat[i] = source.flat[i]
-            size += abs(value)
-            squares += np.float64(value) * value
-        sizes[0] += size
-        return squares
-    for i in range(len(out)):
-        for k in range(out.shape[1]):
-            value = out[i, k] = source[i, k]
-            sizes[k] += abs(value)
-            squares += np.float64(value) * value
+@subkernel(fastmath=_REORDER)
+def _add_sizes(values: np.ndarray, sizes: np.ndarray) -> float:
+    """Add each column's absolute values to ``sizes``, and return the sum of squares."""
+    width, squares = values.shape[1], 0.0
+    partial = np.empty(-(-_RUN // width) * width, np.float64)  # several rows side by side, so that the loop is long
+    for i in range(len(partial)):
+        partial[i] = 0.0
+    for start in range(0, values.size, len(partial)):
+        for i in range(min(len(partial), values.size - start)):
+            value = np.float64(values.flat[np.uint64(start + i)])
+            partial[i] += abs(value)
+            squares += value * value
+    for i in range(len(partial)):
+        sizes[i % width] += partial[i]
     return squares
 
 
-@kernel(_nrt=False, fastmath=_REORDER)
-def collect(
-    terms: np.ndarray, g: np.ndarray, h: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: np.ndarray
-) -> None:
-    """Copy a block's derivatives to ``grad`` and ``hess``; add its loss, |g|, |h| and g^2 to ``sums``."""
+@kernel(fastmath=_REORDER)
+def add_sizes(terms: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: np.ndarray) -> None:
+    """Add a block's loss, |g|, |h| and g^2 to ``sums``."""
     total = 0.0
     for i in range(min(len(terms), len(grad))):
         total += terms[i]
     sums[0] += total
-    sums[-1] += _copy(g, grad, sums[1:])
-    _copy(h, hess, sums[1 + grad.shape[1] :])
+    sums[-1] += _add_sizes(grad, sums[1:])
+    _add_sizes(hess, sums[1 + grad.shape[1] :])
 
 
 @kernel(_nrt=False)

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxboost.cluster import Cluster
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import passes
 from jaxboost.objectives.loss import Context, Loss
+from jaxboost.objectives.row_programs import RowPrograms
 
 _SHARED_GROUP_ROWS = 2048
 _MOVES = 176  # scans are padded to this many moves, so that all share one program
@@ -51,20 +54,24 @@ class Sample:
         parts = cluster.gather(loss.targets if is_all else loss.targets.take(self.rows))
         self.loss, self._first = loss.on(joined(parts)), sum(map(len, parts[: cluster.rank]))
         self._size = self.loss.n if loss.coupled else self._size
-        self.is_whole, self._data = self.loss.n == n_all, self.loss.data(slice(None), self._size)
+        self.is_whole, self._programs = self.loss.n == n_all, RowPrograms(self.loss, self.loss.n)
         self.weight = np.ones(self.loss.n) if self.loss.weight is None else self.loss.weight
 
     def scan(self, moves: np.ndarray, scores: np.ndarray, context: Context) -> np.ndarray:
         """(C, rows): the terms at the ``scores`` plus each of the (C, K) moves."""
-        padded = np.resize(moves, (-(-len(moves) // _MOVES) * _MOVES, moves.shape[1]))
-        return np.asarray(self._run(passes.scan, context, padded, self._shared(scores)))[: len(moves), : self.loss.n]
+        return self._for_each(passes.moved, moves, -(-len(moves) // _MOVES) * _MOVES, scores, context)
 
     def surroundings(self, scores: np.ndarray, reach: np.ndarray, context: Context) -> np.ndarray:
-        return np.asarray(self._run(passes.surroundings, context, self._shared(scores), reach))[:, : self.loss.n]
+        """(5, rows, K): see `passes.surroundings`."""
+        return self._for_each(passes.surroundings, np.eye(len(reach), dtype=bool), len(reach), scores, reach, context).T
 
     def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
         """Whether the full Hessian should pay: the rows tie their outputs together, and pin them jointly."""
-        results = self._run(passes.blocks, context, self._shared(scores))
+        scores = self._shared(scores)
+        if program := self._programs.find(passes.blocks, (), (context,)):
+            results = program(self._programs.inputs(scores, slice(None)), jax.tree.leaves(context))
+        else:
+            results = self.loss.run(passes.blocks, (), self._padded(scores), self._data, context)
         blocks, convex = (np.asarray(result)[: self.loss.n] for result in results)
         scale = np.sqrt(np.abs(np.diagonal(blocks.mean(0))))
         if not scale.all():
@@ -74,15 +81,28 @@ class Sample:
         cross = (np.abs(blocks).mean(0) if convex.mean() > 0.9 else np.abs(blocks.mean(0))) - np.eye(len(scale))
         return bool(cross.max() > 0.3 and np.linalg.eigvalsh(blocks.mean(0))[0] > 1e-6)
 
-    def _run(self, fn: Callable[..., Any], context: Context, *arguments: np.ndarray) -> Any:
-        return self.loss.run(fn, (), *arguments, self._data, context)
+    def _for_each(self, fn: Callable[..., Any], items: np.ndarray, size: int, scores: np.ndarray, *more: Any) -> Any:
+        """For XLA, the ``items`` are padded to ``size``. The last of ``more`` is the context."""
+        scores = self._shared(scores)
+        if program := self._programs.find(fn, (), (items[0], *more)):
+            return program.for_each(items, self._programs.inputs(scores, slice(None)), jax.tree.leaves(more))
+        padded = np.resize(items, (size, items.shape[1])), self._padded(scores)
+        results = self.loss.run(passes.for_each, (fn,), *padded, *more[:-1], self._data, more[-1])
+        return np.asarray(results)[: len(items), : self.loss.n]
+
+    @cached_property
+    def _data(self) -> Any:
+        return self.loss.data(slice(None), self._size)
 
     def _shared(self, scores: np.ndarray) -> np.ndarray:
-        """The scores of the whole sample, padded."""
-        if self._cluster.total is not None:
-            whole = np.zeros((self.loss.n, self.loss.k))
-            whole[self._first : self._first + len(scores)] = scores
-            scores = self._cluster.total(whole)
+        """The scores of the whole sample."""
+        if self._cluster.total is None:
+            return scores
+        whole = np.zeros((self.loss.n, self.loss.k))
+        whole[self._first : self._first + len(scores)] = scores
+        return self._cluster.total(whole)
+
+    def _padded(self, scores: np.ndarray) -> np.ndarray:
         return scores if len(scores) == self._size else scores.take(np.arange(self._size), axis=0, mode="clip")
 
 

@@ -13,11 +13,11 @@ from jaxboost.cluster import Cluster
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import programs
 from jaxboost.objectives.arguments import takes_truth_first, to_fill, wanted
+from jaxboost.objectives.host_scores import HostScores
 from jaxboost.objectives.jaxprs import fingerprint
 from jaxboost.objectives.links import link_name, link_named
 from jaxboost.objectives.loss import Loss, is_traced, row_weight, weighted_rows
 from jaxboost.objectives.sample import joined
-from jaxboost.objectives.scores import HostScores
 from jaxboost.objectives.spec import Metric, Objective, metric
 from jaxboost.objectives.trace_errors import past_narrowed_arrays
 

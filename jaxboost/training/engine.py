@@ -12,8 +12,9 @@ from jaxboost.data.dataset import Assign, Dataset
 from jaxboost.learner.cpu.learner import CpuLearner
 from jaxboost.learner.interface import Learner, TreeSpec
 from jaxboost.objectives import programs
+from jaxboost.objectives.host_scores import HostScores
 from jaxboost.objectives.loss import Loss
-from jaxboost.objectives.scores import HostScores, Scores
+from jaxboost.objectives.scores import Scores
 from jaxboost.threads import thread_count
 from jaxboost.training.settings import Settings
 

@@ -1,0 +1,173 @@
+"""The loop over rows around a function's entries, as machine code that runs without the GIL."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from llvmlite import binding, ir
+
+from jaxboost.rowwise.arrays import Arrays
+from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
+
+
+class Program:
+    """``fn(rows, shared)``, where ``rows`` and the results have an axis of rows, and no row depends on another.
+
+    Args:
+        fn: takes two lists of arrays, and returns arrays. Build the program where float64 is on.
+        rows: arrays like those that it will get, with any number of rows.
+        shared: arrays like those that every row reads.
+        budget: about the most instructions that it may unroll to.
+        hopeful: take ``jnp.isfinite`` to be true, which lets a log-sum-exp and its derivative share their
+            exponentials. If it is false on some row, every result of the call is NaN.
+
+    Raises:
+        Unsupported: only XLA can compile ``fn``.
+    """
+
+    def __init__(
+        self, fn: Callable[..., Any], rows: Sequence[Any], shared: Sequence[Any], budget: int, hopeful: bool = False
+    ) -> None:
+        one_row = [jax.ShapeDtypeStruct((1, *array.shape[1:]), array.dtype) for array in rows]
+        traced = jax.make_jaxpr(fn)(one_row, [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in shared])
+        self._results = [(aval.shape[1:], aval.dtype) for aval in traced.out_avals]
+        self._inputs = [aval.dtype for aval in traced.in_avals]
+        # A short row has little to do while it waits for a result, so several registers of rows take turns.
+        self._lanes = _register_lanes() * max(4 // one_row[0].size, 1)
+        self._engine = _machine_code(_module(traced, len(rows), self._lanes, budget, hopeful))
+        self._function = _SIGNATURE(self._engine.get_function_address("rows"))
+        self._table = ctypes.c_void_p * (len(self._inputs) + len(self._results))
+
+    def __call__(self, rows: Sequence[Any], shared: Sequence[Any], out: Sequence[Any] = ()) -> list[np.ndarray]:
+        """The results. The last ones go to the C-ordered arrays ``out``."""
+        n = len(rows[0])
+        results = [np.empty((n, *shape), dtype) for shape, dtype in self._results[: len(self._results) - len(out)]]
+        results += out
+        if n >= self._lanes:
+            arrays = [*map(np.ascontiguousarray, (*rows, *shared), self._inputs), *results]
+            if not self._function(n, self._table(*[array.ctypes.data for array in arrays])):
+                for result in results:
+                    result.fill(np.nan)
+        elif n:
+            for result, longer in zip(results, self(self._padded(rows), shared), strict=True):
+                result[:] = longer[:n]
+        return results
+
+    def for_each(self, items: np.ndarray, rows: Sequence[Any], shared: Sequence[Any]) -> np.ndarray:
+        """The one result, stacked, with each of the ``items`` in turn as the first shared array."""
+        n, ((shape, dtype),) = len(rows[0]), self._results
+        arrays = [*map(np.ascontiguousarray, (*self._padded(rows), items, *shared), self._inputs)]
+        items, result = arrays[len(rows)], np.empty((len(items), len(arrays[0]), *shape), dtype)
+        table = self._table(*[array.ctypes.data for array in (*arrays, result)])
+        for _ in range(len(items)):
+            self._function(len(arrays[0]), table)
+            table[len(rows)] += items.nbytes // len(items)
+            table[-1] += result.nbytes // len(items)
+        return result[:, :n]
+
+    def _padded(self, rows: Sequence[Any]) -> Sequence[Any]:
+        return rows if len(rows[0]) >= self._lanes else [a.take(np.arange(self._lanes), 0, mode="clip") for a in rows]
+
+
+def _module(traced: Any, n_by_row: int, lanes: int, budget: int, hopeful: bool) -> ir.Module:
+    """The function ``rows(n_rows, the addresses of the inputs and results)``, for at least ``lanes`` rows.
+
+    It returns whether it got to the end, which it does unless a hope fails.
+    """
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(_I32, [_I64, _I8.as_pointer().as_pointer()]), "rows")
+    (n_rows, table), start = function.args, function.append_basic_block()
+    builder, avals, n_inputs = ir.IRBuilder(start), [*traced.in_avals, *traced.out_avals], len(traced.in_avals)
+    entries = Entries(builder, lanes, budget, hopeful)
+    entries.spend(2 * sum(aval.size for aval in avals))
+    arrays = [
+        _Memory(builder, builder.load(builder.gep(table, [_I64(i)])), aval, lanes) for i, aval in enumerate(avals)
+    ]
+    shared = [array.read_shared() for array in arrays[n_by_row:n_inputs]]
+    last, loop, end = builder.sub(n_rows, _I64(lanes)), function.append_basic_block(), function.append_basic_block()
+    builder.branch(loop)
+
+    builder.position_at_end(loop)
+    row = builder.phi(_I64)
+    results = Arrays(entries).run(traced, [array.read(row) for array in arrays[:n_by_row]] + shared)
+    for array, result in zip(arrays[n_inputs:], results, strict=True):
+        array.write(row, result)
+    following = builder.add(row, _I64(lanes))  # the last vector overlaps the one before it
+    row.add_incoming(_I64(0), start)
+    row.add_incoming(builder.select(builder.icmp_signed("<", following, last), following, last), loop)
+    holds = builder.icmp_signed("==", builder.bitcast(entries.hopes_hold, ir.IntType(lanes)), ir.IntType(lanes)(-1))
+    builder.cbranch(builder.and_(holds, builder.icmp_signed("<", row, last)), loop, end)
+    builder.position_at_end(end)
+    builder.ret(builder.zext(holds, _I32))
+    return module
+
+
+class _Memory:
+    """An array, read and written as entries. A block of rows is moved whole, and shuffled into its columns."""
+
+    def __init__(self, builder: ir.IRBuilder, address: Any, aval: Any, lanes: int) -> None:
+        if not aval.size:
+            raise Unsupported("an empty array")
+        self._builder, self._shape, self._width, self._lanes = builder, aval.shape, aval.size, lanes
+        self._item, self._stored = item_type(aval.dtype), _I8 if aval.dtype.kind == "b" else item_type(aval.dtype)
+        self._pointer = builder.bitcast(address, self._stored.as_pointer())
+
+    def read_shared(self) -> np.ndarray:
+        items = [self._builder.load(self._at(_I64(i), 1), align=1) for i in range(self._width)]
+        return self._entries([self._shuffle(item, item, [0] * self._lanes) for item in items])
+
+    def read(self, row: Any) -> np.ndarray:
+        width, size = self._width, self._lanes * self._width
+        block = self._builder.load(self._at(self._builder.mul(row, _I64(width)), size), align=1)
+        return self._entries([self._shuffle(block, block, range(i, size, width)) for i in range(width)])
+
+    def write(self, row: Any, result: np.ndarray) -> None:
+        builder, width, lanes = self._builder, self._width, self._lanes
+        parts = [builder.zext(entry, ir.VectorType(self._stored, lanes)) for entry in result.ravel()]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], [*parts[1::2], parts[-1]])
+            parts = [self._shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
+        block = self._shuffle(parts[0], parts[0], [i * lanes + lane for lane in range(lanes) for i in range(width)])
+        builder.store(block, self._at(builder.mul(row, _I64(width)), lanes * width), align=1)
+
+    def _at(self, position: Any, size: int) -> Any:
+        vector = ir.VectorType(self._stored, size).as_pointer()
+        return self._builder.bitcast(self._builder.gep(self._pointer, [position]), vector)
+
+    def _shuffle(self, first: Entry, second: Entry, positions: Sequence[int]) -> Entry:
+        mask = ir.VectorType(_I32, len(positions))([_I32(i) for i in positions])
+        return self._builder.shuffle_vector(first, second, mask)
+
+    def _entries(self, vectors: list[Entry]) -> np.ndarray:
+        array = np.empty(len(vectors), object)
+        array[:] = [self._builder.trunc(vector, ir.VectorType(self._item, self._lanes)) for vector in vectors]
+        return array.reshape(self._shape)
+
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    """The name and the features of the CPU that Numba compiles for."""
+    from numba.core.registry import cpu_target
+
+    return cpu_target.target_context.codegen().magic_tuple()[1:]
+
+
+def _register_lanes() -> int:
+    return 8 if "+avx512f" in _processor()[1] else 4
+
+
+def _machine_code(module: ir.Module) -> Any:
+    processor = _processor()
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(*processor, jit=True)
+    parsed = binding.parse_assembly(str(module))
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=1))
+    passes.getModulePassManager().run(parsed, passes)
+    engine = binding.create_mcjit_compiler(parsed, machine)
+    engine.finalize_object()
+    return engine
