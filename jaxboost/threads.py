@@ -5,22 +5,50 @@ Numba's own threading layers are unsafe after a fork or under concurrent calls, 
 
 import itertools
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 
 MAX_THREADS = 256
 
 
-def _start_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(MAX_THREADS, "jaxboost")  # threads start on demand
+class _Helper:
+    """A thread that sleeps on a lock. A `ThreadPoolExecutor` takes three times as long to hand it a task."""
+
+    def __init__(self) -> None:
+        self._wake, self._done = threading.Lock(), threading.Lock()
+        self._wake.acquire()
+        self._done.acquire()
+        self._work: Callable[[], None] | None = None
+        threading.Thread(target=self._serve, name="jaxboost", daemon=True).start()
+
+    def start(self, work: Callable[[], None]) -> None:
+        """``work`` must not raise."""
+        self._work = work
+        self._wake.release()
+
+    def finish(self) -> None:
+        """Wait for the work, or take it back if the thread has not yet woken."""
+        if not self._wake.acquire(blocking=False):
+            self._done.acquire()
+        self._work = None
+
+    def _serve(self) -> None:
+        while self._wake.acquire() and self._work:
+            self._work()
+            self._done.release()
 
 
-_pool: ThreadPoolExecutor
-_start_pool()
+_idle: list[_Helper] = []  # the last is the warmest
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _hire() -> _Helper:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Helper()
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -38,19 +66,23 @@ def spread(task: Callable[[int], object], n_tasks: int, n_threads: int) -> None:
 
     Tasks start in order, and task 0 runs on the calling thread. No task is running when this returns or raises.
     """
-    tickets, stopped = itertools.count(1), False
+    tickets, errors = itertools.count(1), list[BaseException]()
 
-    def work() -> None:
-        while not stopped and (index := next(tickets)) < n_tasks:
-            task(index)
+    def work(index: int | None = None) -> None:
+        try:
+            index = next(tickets) if index is None else index
+            while index < n_tasks and not errors:
+                task(index)
+                index = next(tickets)
+        except BaseException as error:
+            errors.append(error)
 
-    helpers = [_pool.submit(work) for _ in range(min(n_threads, n_tasks) - 1)]
-    try:
-        if n_tasks:
-            task(0)
-        work()
-    finally:
-        stopped = True
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in filter(None, errors):
-        raise error
+    helpers = [_hire() for _ in range(min(n_threads, n_tasks) - 1)]
+    for helper in helpers:
+        helper.start(work)
+    work(0)
+    for helper in helpers:
+        helper.finish()
+        _idle.append(helper)
+    if errors:
+        raise errors[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxboost.cluster import Cluster
 from jaxboost.objectives import passes, row_kernels
-from jaxboost.objectives.loss import Loss
+from jaxboost.objectives.loss import Context, Loss
 from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.programs import padded_size
 from jaxboost.objectives.row_programs import RowPrograms
@@ -57,6 +57,14 @@ class HostScores:
         counts = self._of_all(np.array([n, loss.divisor]))
         self.n_rows, self.divisor = int(counts[0]), float(counts[1])
 
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    @context.setter
+    def context(self, context: Context) -> None:
+        self._context, self._context_leaves = context, [np.asarray(leaf) for leaf in jax.tree.leaves(context)]
+
     def reset(self, raw: np.ndarray) -> None:
         n = self.loss.n
         self._scores.rows[:n] = raw
@@ -73,8 +81,7 @@ class HostScores:
 
     def value(self, move: Move | None = None) -> float:
         def add(run: Pass, block: int, rows: slice, sums: np.ndarray) -> None:
-            with np.errstate(all="ignore"):
-                sums += run(block)[0][: rows.stop - rows.start].sum()
+            row_kernels.add_terms(run(block)[0], rows.stop - rows.start, sums)
 
         return float(self._of_all(self._sum(add, self._pass(passes.values, (), move), (1,)))[0])
 
@@ -96,19 +103,21 @@ class HostScores:
             grad, hess = self.grad[rows], self.hess[rows]
             row_kernels.add_sizes(run(block, grad, hess, self._curvature[rows])[0], grad, hess, sums)
 
-        return self._derived(add, passes.derivatives, (kind, treatment), move, dials, (2 + k + width,))
+        return self._of_all(self._derived(add, passes.derivatives, (kind, treatment), move, dials, (2 + k + width,)))
 
     def leaf_sums(self, leaf: np.ndarray, n_nodes: int) -> np.ndarray:
         def add(_: Any, block: int, rows: slice, sums: np.ndarray) -> None:
             row_kernels.add_derivatives(leaf[rows], self.grad[rows], self._curvature[rows], sums)
 
-        return self._of_all(self._sum(add, None, (n_nodes, 2 * self.loss.k + self.hess.shape[1])))
+        sums = self._sum(add, None, (2 * n_nodes, 2 * self.loss.k + self.hess.shape[1]))
+        return self._of_all(sums[::2] + sums[1::2])
 
     def probe(self, move: Move, dials: Dials) -> np.ndarray:
         def add(run: Pass, block: int, rows: slice, sums: np.ndarray) -> None:
             row_kernels.add_slopes(move.leaf[rows], *run(block), sums)
 
-        return self._derived(add, passes.slopes, (), move, dials, (len(move.values), 1 + self.loss.k))
+        sums = self._derived(add, passes.slopes, (), move, dials, (2 * len(move.values), 1 + self.loss.k))
+        return self._of_all(sums[::2] + sums[1::2])
 
     def parameter_gradient(self) -> Any:
         leaves, structure = jax.tree.flatten(self.context.params)
@@ -136,16 +145,16 @@ class HostScores:
         if not careful and self._programs.find(fn, options, (stacked, self.context), careful=False):
             sums = self._sum(add, self._pass(fn, options, move, stacked, careful=False), shape)
             if np.abs(sums).max() < passes.LARGEST:
-                return self._of_all(sums)
+                return sums
         sums = self._sum(add, self._pass(fn, options, move, stacked), shape)
         self._needs_care |= not careful and bool(np.isfinite(sums).all())  # else the move just left the domain
-        return self._of_all(sums)
+        return sums
 
     def _pass(
         self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, *more: Any, careful: bool = True
     ) -> Pass:
         program = self._programs.find(fn, options, (*more, self.context), careful)
-        shared, buffer = jax.tree.leaves((more, self.context)), self._scores if move is None else self._trial
+        shared, buffer = (*more, *self._context_leaves), self._scores if move is None else self._trial
 
         def run(block: int, *out: np.ndarray) -> Sequence[np.ndarray]:
             rows = self._rows[block]
@@ -173,15 +182,15 @@ class HostScores:
     def _sum(self, add: Add, run: Any, shape: tuple[int, ...]) -> np.ndarray:
         """Over this process's rows."""
         n_blocks = len(self._rows)
+        if n_blocks == 1:
+            add(run, 0, self._rows[0], sums := np.zeros(shape))
+            return sums
         stripes = [np.zeros(shape) for _ in range(max(1, min(n_blocks, _STRIPES)))]
 
         def run_stripe(stripe: int) -> None:
             for block in range(stripe, n_blocks, len(stripes)):
                 add(run, block, self._rows[block], stripes[stripe])
 
-        if len(stripes) == 1:
-            run_stripe(0)
-            return stripes[0]
         spread(run_stripe, len(stripes), self._n_threads)
         with np.errstate(all="ignore"):
             return sum(stripes[1:], stripes[0])

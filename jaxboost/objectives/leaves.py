@@ -41,9 +41,8 @@ class Leaves:
     radius: np.ndarray  # (K,)
     moves: np.ndarray  # (K,) bool
 
-    @property
-    def xp(self) -> Any:
-        return self.grad.__array_namespace__()
+    def __post_init__(self) -> None:
+        self.xp = self.grad.__array_namespace__()
 
     def newton(self, grad: Array | None = None) -> Array:
         """The minimiser of the quadratic model, or 0 where it has none."""

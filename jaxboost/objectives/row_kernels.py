@@ -40,30 +40,41 @@ def _add_sizes(values: np.ndarray, sizes: np.ndarray) -> float:
     return squares
 
 
+@kernel(_nrt=False, fastmath=_REORDER)
+def add_terms(terms: np.ndarray, n_rows: int, sums: np.ndarray) -> None:
+    total = 0.0
+    for i in range(min(len(terms), n_rows)):
+        total += terms[i]
+    sums[0] += total
+
+
 @kernel(fastmath=_REORDER)
 def add_sizes(terms: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: np.ndarray) -> None:
     """Add a block's loss, |g|, |h| and g^2 to ``sums``."""
-    total = 0.0
-    for i in range(min(len(terms), len(grad))):
-        total += terms[i]
-    sums[0] += total
+    add_terms(terms, len(grad), sums)
     sums[-1] += _add_sizes(grad, sums[1:])
     _add_sizes(hess, sums[1 + grad.shape[1] :])
 
 
+@subkernel(_nrt=False, forceinline=True)
+def _slot(leaf: np.ndarray, i: int) -> np.uint64:
+    """Rows take turns, so that those of a large leaf do not each wait for the sum before."""
+    return np.uint64(2 * leaf[i] + (i & 1))
+
+
 @kernel(_nrt=False)
 def add_derivatives(leaf: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row's g, |g| and h to its leaf's row of ``sums``."""
+    """Add each row's g, |g| and h to one of its leaf's two rows of ``sums``."""
     width = grad.shape[1]
     if width == 1:
         for i in range(len(leaf)):
-            at, g = 3 * np.uint64(leaf[i]), grad.flat[i]
+            at, g = 3 * _slot(leaf, i), grad.flat[i]
             sums.flat[np.uint64(at)] += g
             sums.flat[np.uint64(at + 1)] += abs(g)
             sums.flat[np.uint64(at + 2)] += hess.flat[i]
         return
     for i in range(len(leaf)):
-        row = sums[np.uint32(leaf[i])]
+        row = sums[_slot(leaf, i)]
         for k in range(width):
             row[k] += grad[i, k]
             row[np.uint64(width + k)] += abs(grad[i, k])
@@ -73,15 +84,15 @@ def add_derivatives(leaf: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: 
 
 @kernel(_nrt=False)
 def add_slopes(leaf: np.ndarray, terms: np.ndarray, g: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row's term and g to its leaf's row of ``sums``. The single term of coupled rows goes to any leaf."""
+    """Add each row's term and g to one of its leaf's two rows of ``sums``. A coupled term goes to any leaf."""
     if g.shape[1] == 1 and len(terms) >= len(leaf):
         for i in range(len(leaf)):
-            at = 2 * np.uint64(leaf[i])
+            at = 2 * _slot(leaf, i)
             sums.flat[np.uint64(at)] += terms[i]
             sums.flat[np.uint64(at + 1)] += g.flat[i]
         return
     for i in range(len(leaf)):
-        row = sums[np.uint32(leaf[i])]
+        row = sums[_slot(leaf, i)]
         if i < len(terms):
             row[0] += terms[i]
         for k in range(g.shape[1]):

@@ -1,5 +1,6 @@
 """The step that is safe on any loss. docs/method.md derives it."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -75,11 +76,10 @@ class SafeStep(NewtonStep):
         values = None if searching else self._newton(leaves, bounds, outputs, rate)
         return self._search(leaves, bounds, outputs, rate) if values is None else values
 
-    @property
-    def _rarity(self) -> float:
+    def _measure_rarity(self) -> float:
         """How many rows it takes to hold one telling row: 1 if all g are equally large, more if events are rare."""
         k = self.scores.loss.k
-        rarity = self.n_rows * self._squares / max(float(self._sizes[:k] @ self._sizes[:k]), 1e-300)
+        rarity = self.n_rows * self._squares / max(math.hypot(*self._sizes[:k].tolist()) ** 2, 1e-300)
         # Among many classes each is rare, but every row tells about one of them.
         return min(rarity if self.terrain.rough else max(rarity / max(k - 1, 1), 1.0), _RAREST)
 
@@ -163,7 +163,7 @@ class SafeStep(NewtonStep):
         """Take a step if it lowers the loss by ``wanted``. The pass that tells also gives the next derivatives."""
         sums, before = np.asarray(self._derive(Move(leaves.leaf, values))), self.total
         rounding = 1e-15 * abs(before)
-        if not np.isfinite(sums[0]) or (sums[0] > before - float(wanted) + rounding and not self._jumpy):
+        if not math.isfinite(sums[0]) or (sums[0] > before - float(wanted) + rounding and not self._jumpy):
             return False
         self.scores.commit()
         self._keep(sums)
@@ -180,3 +180,4 @@ class SafeStep(NewtonStep):
 
     def _settle(self) -> None:
         self.terrain, self._dials = self._upcoming, self._upcoming_dials()
+        self._rarity = self._measure_rarity()

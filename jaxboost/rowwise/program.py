@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from llvmlite import binding, ir
 
+from jaxboost.compiling import data_address
 from jaxboost.rowwise.arrays import Arrays
 from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
 
@@ -51,7 +52,7 @@ class Program:
         results += out
         if n >= self._lanes:
             arrays = [*map(np.ascontiguousarray, (*rows, *shared), self._inputs), *results]
-            if not self._function(n, self._table(*[array.ctypes.data for array in arrays])):
+            if not self._function(n, self._table(*map(data_address, arrays))):
                 for result in results:
                     result.fill(np.nan)
         elif n:
@@ -64,7 +65,7 @@ class Program:
         n, ((shape, dtype),) = len(rows[0]), self._results
         arrays = [*map(np.ascontiguousarray, (*self._padded(rows), items, *shared), self._inputs)]
         items, result = arrays[len(rows)], np.empty((len(items), len(arrays[0]), *shape), dtype)
-        table = self._table(*[array.ctypes.data for array in (*arrays, result)])
+        table = self._table(*map(data_address, (*arrays, result)))
         for _ in range(len(items)):
             self._function(len(arrays[0]), table)
             table[len(rows)] += items.nbytes // len(items)

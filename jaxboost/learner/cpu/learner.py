@@ -77,7 +77,6 @@ class CpuLearner:
                 s.stage = START
             elif self._total is not None:
                 _sum_over_processes(s, self._total)
-        s.update(grad=None, hess=None, in_sample=None)
         m = s.n_nodes
         tree = Tree(
             left=s.left[:m].copy(),
@@ -99,11 +98,12 @@ class CpuLearner:
             self._routers[bins] = Team(rows.table_state(bins), self._n_threads, 16 * bins.n_rows)
         team = self._routers[bins]
         s = team.state
-        m, segments = len(tree.left), np.zeros((2, s.n_shards * len(tree.left)), np.int32)
-        s.update(n_nodes=m, capacity=m, segment_start=segments[0], segment_size=segments[1])
-        s.update(left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
-        s.update(missing_left=tree.missing_left, categories=tree.categories, n_words=tree.categories.shape[1])
-        s.leaf = np.empty(s.n_rows, np.int32)
+        m = len(tree.left)
+        if m > s.capacity:
+            s.update(capacity=2 * m, n_words=tree.categories.shape[1])
+            s.allocate(segment_start=2 * m * s.n_shards, segment_size=2 * m * s.n_shards)
+        s.update(n_nodes=m, left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
+        s.update(missing_left=tree.missing_left, categories=tree.categories, leaf=np.empty(s.n_rows, np.int32))
         team.run(rows.route)
         return s.leaf
 

@@ -32,7 +32,7 @@ from numba.extending import (
     unbox,
 )
 
-from jaxboost.compiling import kernel, subkernel
+from jaxboost.compiling import data_address, kernel, subkernel
 
 CACHE_LINE = 64
 
@@ -115,6 +115,7 @@ class Struct:
     _numba_type_: ClassVar[_StructType]
     _layout: ClassVar[type[ctypes.Structure]]
     _dtypes: ClassVar[dict[str, np.dtype]]
+    _memory: ctypes.Structure
 
     def __init_subclass__(cls) -> None:
         fields = {name: _numba_type(annotation) for name, annotation in inspect.get_annotations(cls).items()}
@@ -124,6 +125,8 @@ class Struct:
         cls._numba_type_ = _StructType(f"{cls.__name__}{digest}", fields)
         cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": layout, "__slots__": ()})
         items = {name: kind.item for name, kind in fields.items() if isinstance(kind, Pointer)}
+        for name in fields.keys() - items.keys():
+            setattr(cls, name, property(operator.attrgetter(f"_memory.{name}")))
         cls._dtypes = {name: np.dtype(str(getattr(item, "scalar", item))) for name, item in items.items()}
 
     def __init__(self, **values: Any) -> None:
@@ -137,7 +140,7 @@ class Struct:
         for name, value in values.items():
             if name in dtypes:
                 array = arrays[name] = None if value is None else np.ascontiguousarray(value, dtypes[name])
-                value = 0 if array is None else array.ctypes.data
+                value = 0 if array is None else data_address(array)
             setattr(memory, name, value)
 
     def allocate(self, **sizes: int) -> None:
@@ -145,13 +148,11 @@ class Struct:
         for name, size in sizes.items():
             dtype = self._dtypes[name]
             memory = np.zeros(size * dtype.itemsize + 2 * CACHE_LINE, np.uint8)
-            self.update(**{name: np.frombuffer(memory, dtype, size, -memory.ctypes.data % CACHE_LINE)})
+            self.update(**{name: np.frombuffer(memory, dtype, size, -data_address(memory) % CACHE_LINE)})
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.update(**{name: value})
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__dict__["_memory"], name)
 
 
 register_model(_StructType)(models.OpaqueModel)
