@@ -16,6 +16,8 @@ class TreeSpec:
 
     n_outputs: int = 1
     full_hessian: bool = False
+    # The columns of a diagonal Hessian are multiples of each other, so a learner may sum the first alone.
+    proportional_hessian: bool = False
     max_depth: int = 6
     max_leaves: int | None = None  # a number selects best-first growth, still within max_depth
     min_samples_leaf: int = 1

@@ -109,9 +109,8 @@ class DeviceScores:
         return np.asarray(self._pass(passes.values, (), move)[0])[: 1 if self.loss.coupled else self.loss.n, 0]
 
     def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> Array:
-        terms, self.grad, self.hess, self._curvature = self._pass(
-            passes.derivatives, (kind, treatment), move, np.stack(dials)
-        )
+        terms, self.grad, *curvatures = self._pass(passes.derivatives, (kind, treatment), move, np.stack(dials))
+        self.hess, self._curvature = curvatures[0], curvatures[-1]
         return self._of_all(_sizes(self._n, terms, self.grad, self.hess))
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:

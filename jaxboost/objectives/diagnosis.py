@@ -43,14 +43,14 @@ def not_finite(scores: Scores, when: str) -> LossError:
 
 def _endless(terms: np.ndarray) -> np.ndarray:
     """Which columns of losses along the ladder fall all the way, and no more slowly at the end than a logarithm."""
-    falls, finite = -np.diff(terms, axis=0), np.isfinite(terms)
-    last = np.maximum(np.logical_and.accumulate(finite).sum(0) - 1, 2)  # the last finite rung
-    rung, column = np.arange(len(falls))[:, None], np.arange(terms.shape[1])
-    steady = ((falls >= -1e-12 * np.abs(terms[1:])) | (rung >= last) | (rung < last - 6)).all(0)
-    final, previous = falls[last - 1, column], falls[last - 2, column]
-    ended_well = (last == len(falls)) | (terms[np.minimum(last + 1, len(falls)), column] == -np.inf)
-    large = final > 1e-6 * np.abs(terms[last, column])
-    return steady & ended_well & large & (final >= 0.99 * previous) & (terms[last, column] < terms[0])
+    finite, top, column = np.isfinite(terms), len(terms) - 1, np.arange(terms.shape[1])
+    last = np.where(finite.all(0), top, np.maximum(finite.argmin(0) - 1, 2))  # the last finite rung
+    end = terms[np.maximum(last + np.arange(-6, 1)[:, None], 0), column]
+    falls = -np.diff(end, axis=0)
+    steady = (falls >= -1e-12 * np.abs(end[1:])).all(0)
+    ended_well = (last == top) | (terms[np.minimum(last + 1, top), column] == -np.inf)
+    large = falls[-1] > 1e-6 * np.abs(end[-1])
+    return steady & ended_well & large & (falls[-1] >= 0.99 * falls[-2]) & (end[-1] < terms[0])
 
 
 def require_trainable(scores: Scores, sample: Sample) -> None:
@@ -79,10 +79,10 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
                 f"{'+' if direction.sum() > 0 else '-'}infinity, so training would diverge. Check its sign (it must be "
                 "lower for better predictions) and that y is in its range, or add a penalty such as 1e-3 * pred**2."
             )
-    changes = (np.nan_to_num(np.diff(np.sort(np.concatenate(seen), axis=0), axis=0)) != 0).sum(0)  # by row
-    if not changes.any():
+    low, high = (np.asarray(end.reduce([end.reduce(terms) for terms in seen])) for end in (np.fmin, np.fmax))  # by row
+    if not (low < high).any():
         raise _flat(scores)
-    if changes.max() == 1 and changes.mean() > 0.5:
+    if (low < high).mean() > 0.5 and not any(((low < terms) & (terms < high)).any() for terms in seen):
         raise _no_slope(scores, "other predictions")
     return None
 

@@ -53,7 +53,7 @@ class HostScores:
         self._scores, self._trial = (_Buffer(len(self._rows), self._size, loss) for _ in range(2))
         self._programs, self._needs_care = RowPrograms(loss, self._size), False
         self._held: tuple[Any, np.ndarray, bool] = None, np.empty(0), False
-        self.grad = self.hess = self._curvature = np.empty((0, 0), np.float32)
+        self.grad = self.hess = self._curvature = self._spare = np.empty((0, 0), np.float32)
         counts = self._of_all(np.array([n, loss.divisor]))
         self.n_rows, self.divisor = int(counts[0]), float(counts[1])
 
@@ -97,11 +97,13 @@ class HostScores:
         n, k = self.loss.n, self.loss.k
         width = k * (k + 1) // 2 if kind == "full" else k
         if self.hess.shape != (n, width):
-            self.grad, self.hess, self._curvature = (np.empty((n, size), np.float32) for size in (k, width, width))
+            self.grad, self.hess, self._spare = (np.empty((n, size), np.float32) for size in (k, width, width))
+        arrays = [self.grad, self.hess, self._spare][: 1 + passes.n_curvatures(kind, treatment)]
+        self._curvature = arrays[-1]
 
         def add(run: Pass, block: int, rows: slice, sums: np.ndarray) -> None:
-            grad, hess = self.grad[rows], self.hess[rows]
-            row_kernels.add_sizes(run(block, grad, hess, self._curvature[rows])[0], grad, hess, sums)
+            out = [array[rows] for array in arrays]
+            row_kernels.add_sizes(run(block, *out)[0], out[0], out[1], sums)
 
         return self._of_all(self._derived(add, passes.derivatives, (kind, treatment), move, dials, (2 + k + width,)))
 

@@ -25,10 +25,10 @@ class Dials(NamedTuple):
     nudge: Any  # how far to each side a two-sided gradient looks
     cap: Any  # the largest |g| per unit of weight
     pull: Any  # the slope of an L1 distance to y that is added to the loss, to steer by
-    share: Any  # the curvature is share * min(|h|, ceiling * weight) + floor * weight
+    share: Any  # on rough terrain, the curvature is share * min(|h|, ceiling * weight) + floor * weight
     ceiling: Any
     floor: Any
-    padding: Any  # splits are judged on the curvature plus padding * weight + damping * |g|
+    padding: Any  # on smooth terrain, splits are judged on |h| plus padding * weight + damping * |g|
     damping: Any
 
 
@@ -127,26 +127,34 @@ def slopes(loss: Loss, scores: jax.Array, stacked: jax.Array, data: Any, context
     return terms, _steered(loss, g, scores, dials, data)
 
 
+def n_curvatures(kind: Hessian, treatment: str) -> int:
+    """1 if splits and leaves have the same curvature, else 2."""
+    return 1 if treatment == "exact" or (treatment == "rough" and kind != "full") else 2
+
+
 def derivatives(
     loss: Loss, kind: Hessian, treatment: str, scores: jax.Array, stacked: jax.Array, data: Any, context: Context
 ) -> tuple[jax.Array, ...]:
     """The terms; then, in float32 and the layout of `Derivatives`, g, the curvature for splits and that for leaves.
 
-    ``treatment`` is "exact" for h as it is, "smooth" for |h|, and "rough" for all that the dials can do.
+    The last is left out where the two are the same. ``treatment`` is "exact" for h as it is; "smooth" for |h|, padded
+    for splits; "two-sided" for that with a gradient that sees kinks; and "rough" for all else that the dials can do.
     """
     dials, weight = Dials(*stacked), _weight(loss, data)
-    if treatment == "rough":
+    if treatment in ("two-sided", "rough"):
         terms, (g, h) = loss.terms(scores, data, context), _two_sided(loss, kind, scores, dials, data, context)
-        g = _steered(loss, g, scores, dials, data)
     else:
         terms, g, h = _second_order(loss, kind, scores, dials.unit, data, context)
     diagonal = jnp.diagonal(h, axis1=1, axis2=2) if kind == "full" else h
     curvature = diagonal if treatment == "exact" else jnp.abs(diagonal)
     kept = jnp.ones_like(diagonal)
     if treatment == "rough":
+        g = _steered(loss, g, scores, dials, data)
         used = dials.share * jnp.minimum(_finite(curvature, loss.careful), dials.ceiling * weight)
         kept, curvature = jnp.sqrt(used / curvature), used + dials.floor * weight
-    padded = curvature if treatment == "exact" else curvature + dials.padding * weight + dials.damping * jnp.abs(g)
+    padded = curvature
+    if treatment in ("smooth", "two-sided"):
+        padded = curvature + dials.padding * weight + dials.damping * jnp.abs(_finite(g, loss.careful))
     both = [each * (dials.scale * dials.unit**2) for each in (padded, curvature)]
     if kind == "full":
         first, second = np.triu_indices(loss.k, 1)
@@ -155,7 +163,7 @@ def derivatives(
         # Splits need every row's block to be semi-definite, and leaves only their sum.
         safe = cross if treatment == "exact" else jnp.where(is_semidefinite(h)[:, None], cross, 0.0)
         both = [jnp.hstack(parts) for parts in zip(both, (safe, cross), strict=True)]
-    guard = loss.careful or kind == "full"
+    guard, both = loss.careful or kind == "full", both[: n_curvatures(kind, treatment)]
     return terms, *(_finite(x, guard).astype(jnp.float32) for x in (g * (dials.scale * dials.unit), *both))
 
 

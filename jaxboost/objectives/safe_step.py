@@ -14,7 +14,8 @@ from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.step import NewtonStep, Penalties
 from jaxboost.objectives.terrain import Terrain, survey
 
-_SURVEY_EVERY = 8  # rounds, while the Newton step is trusted
+# While the Newton step is trusted, surveys are this many rounds apart: the longer, the less the last one changed.
+_SHORTEST_GAP, _LONGEST_GAP, _SMALL_CHANGE = 8, 32, 0.15
 _FEW_OUTPUTS = 4  # as many as three conjugate directions can sort out
 _RAREST = 100.0
 _RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
@@ -40,29 +41,40 @@ class SafeStep(NewtonStep):
     ) -> None:
         super().__init__(scores, kind, penalties)
         self._sample, self._gradient = sample, gradient
-        self._always_search = gradient or (settling and (scores.loss.k > 1 or scores.loss.coupled))
+        self._settles_several = settling and scores.loss.k > 1
+        self._always_search = gradient or self._settles_several or (settling and scores.loss.coupled)
         self.terrain = self._upcoming = Terrain(**state["terrain"])  # of the derivatives held, and of the next ones
         self._misled: bool = state.get("misled", False)  # the last search ended far from the Newton step
         self._untried: bool = state.get("untried", True)  # no step yet: the start value may sit in a kink
         self._audit = False  # this round checks the Newton step against a search, if the terrain is rough
         self._stalled: bool = state.get("stalled", False)  # the last search gained next to nothing
         self._jumpy: bool = state.get("jumpy", False)  # the loss's value does not follow its gradient
+        self._surveyed: int = state.get("surveyed", 1 - _SHORTEST_GAP)  # the round of the last audit
+        self._gap: int = state.get("gap", _SHORTEST_GAP)
 
     def state(self) -> dict[str, Any]:
         flags = {"misled": self._misled, "untried": self._untried, "stalled": self._stalled, "jumpy": self._jumpy}
-        return {"terrain": self.terrain.as_dict(), **flags}
+        return {"terrain": self.terrain.as_dict(), "surveyed": self._surveyed, "gap": self._gap, **flags}
 
     def refresh(self) -> None:
         self._keep(self._derive(None))
         self._settle()
 
+    @property
+    def is_even(self) -> bool:
+        return self._gradient or self.terrain.even
+
     def begin_round(self, iteration: int) -> None:
-        self._audit = iteration % _SURVEY_EVERY == 1
+        self._gap = _SHORTEST_GAP if self._misled else self._gap
+        self._audit = iteration >= self._surveyed + self._gap and not self._untried
         due = self._audit or (self._searching and not self.scores.loss.coupled)
         if due and not self._untried and np.isfinite(self.total):
             self._upcoming = survey(self._sample, self.scores.raw(self._sample.rows), self.terrain, self.scores.context)
             if self._stalled and np.isfinite(self._upcoming.cap).any():  # the true loss decides the fine detail
                 self._upcoming = replace(self._upcoming, cap=self.terrain.cap + np.inf)
+        if self._audit:
+            is_steady = iteration > _SHORTEST_GAP and self._upcoming.change_since(self.terrain) < _SMALL_CHANGE
+            self._surveyed, self._gap = iteration, min(2 * self._gap, _LONGEST_GAP) if is_steady else _SHORTEST_GAP
 
     def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
         leaves, grad_size = self._leaves(leaf, weight, outputs)
@@ -115,7 +127,8 @@ class SafeStep(NewtonStep):
 
     def _search(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
         xp, coupled, dials = leaves.xp, self.scores.loss.coupled, self._dials
-        tolerance = 0.2 if rate <= 0.5 else max(0.2 * (1 - rate), 1e-3)  # a shrunken step needs no precise length
+        # A shrunken step needs no precise length, nor does one of many toward the start value.
+        tolerance = 0.2 if rate <= 0.5 or self._settles_several else max(0.2 * (1 - rate), 1e-3)
         entangled = self._misled if coupled else self.terrain.rough and 1 < leaves.moves.sum() <= _FEW_OUTPUTS
         n_directions, before = 3 if entangled and not self._gradient else 1, self.total
         by_value = not (self._jumpy or np.isfinite(dials.cap).any())
@@ -172,8 +185,8 @@ class SafeStep(NewtonStep):
         return True
 
     def _derive(self, move: Move | None) -> Array:
-        rough = self._upcoming.rough or self._untried or self._gradient
-        return self.scores.derive(self.kind, "rough" if rough else "smooth", self._upcoming_dials(), move)
+        treatment = "rough" if self._upcoming.rough or self._gradient else "two-sided" if self._untried else "smooth"
+        return self.scores.derive(self.kind, treatment, self._upcoming_dials(), move)
 
     def _upcoming_dials(self) -> Dials:
         return self._upcoming.first_order_dials if self._gradient else self._upcoming.dials

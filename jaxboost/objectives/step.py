@@ -53,6 +53,11 @@ class NewtonStep:
     def has_curvature(self) -> bool:
         return bool(self._sizes[self.scores.loss.k :].any())
 
+    @property
+    def is_even(self) -> bool:
+        """Whether each output's curvature is the same on every row, per unit of weight."""
+        return False
+
     def begin_round(self, iteration: int) -> None:
         """Look around, before the round's trees are grown."""
 

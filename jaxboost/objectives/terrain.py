@@ -31,32 +31,35 @@ class Terrain:
     cap: np.ndarray  # a low quantile of |g| where most rows are concave, else inf
     pull: np.ndarray  # the slope toward y that rows stranded in a flat tail need, else 0
     rough: bool  # kinked or non-convex: h does not tell how g changes over the reach
+    even: bool  # h is the same on every row, before and after a move: the loss is quadratic, or piecewise linear
     loss_unit: float  # a typical row's change of loss over the reach
 
     @classmethod
     def assumed(cls, reach: np.ndarray) -> "Terrain":
-        return cls(reach, KNEE * reach, 1 / reach, 0 * reach, np.full(len(reach), np.inf), 0 * reach, True, 1.0)
+        return cls(reach, KNEE * reach, 1 / reach, 0 * reach, np.full(len(reach), np.inf), 0 * reach, True, False, 1.0)
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
+    def change_since(self, before: "Terrain") -> float:
+        """The mean change of the reach and the slope as a logarithm, or inf if the terrain is of another kind."""
+        ratios = np.concatenate([self.reach / before.reach, self.slope / before.slope])
+        return float(np.abs(np.log(ratios)).mean()) if self.rough == before.rough else np.inf
+
     @cached_property
     def dials(self) -> Dials:
-        ones, mean = np.ones_like(self.reach), self.slope / (2 * self.reach)
-        share = np.where(np.isfinite(self.cap), 0.0, 1 - BLEND) if self.rough else ones
-        ceiling = _CEILING * mean if self.rough else np.inf * ones
+        mean, share = self.slope / (2 * self.reach), np.where(np.isfinite(self.cap), 0.0, 1 - BLEND)
         # A tree that serves several outputs fits each less closely, which twice the secant step makes up for.
         wanted = mean if len(mean) == 1 else mean / 2
-        floor = np.maximum(wanted - share * self.curvature, (1 - share) * mean) if self.rough else 0 * ones
-        padding, damping = (0 * ones, 0 * ones) if self.rough else (_PADDING * mean, _DAMPING / self.radius)
-        scale, nudge = ones / self.loss_unit, TIE * self.reach
+        floor = np.maximum(wanted - share * self.curvature, (1 - share) * mean)
+        ceiling, padding, damping = _CEILING * mean, _PADDING * mean, _DAMPING / self.radius
+        scale, nudge = np.full(len(mean), 1 / self.loss_unit), TIE * self.reach
         return Dials(self.reach, scale, nudge, self.cap, self.pull, share, ceiling, floor, padding, damping)
 
     @cached_property
     def first_order_dials(self) -> Dials:
         """For Friedman's step: every row has the same curvature per unit of weight."""
-        none = 0 * self.reach
-        return self.dials._replace(share=none, floor=self.slope / (2 * self.reach), padding=none, damping=none)
+        return self.dials._replace(share=0 * self.reach, floor=self.slope / (2 * self.reach))
 
     @cached_property
     def bend(self) -> float:
@@ -78,7 +81,8 @@ def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Contex
         saturated = ~settled & (reach > last_reach) & (ratio > 1) & np.isfinite(ratio) & (ratio > 0.95 * last_ratio)
         settled |= saturated
         ratio = np.where(settled, 1.0, ratio)
-        if not saturated.any() and np.abs(np.log(ratio)).max() <= np.log(1.5 if blind else 3) + attempt / 16:
+        tolerance = np.log(1.5) + attempt / 16 if blind else np.log(3) + attempt / 3  # ties can make it swing
+        if not saturated.any() and np.abs(np.log(ratio)).max() <= tolerance:
             break
         step = np.clip(ratio, 2.0**-16, 4096) ** (0.5 if found.rough else 1.0)
         reach, last_reach, last_ratio = np.where(saturated, last_reach, reach * step).clip(1e-100, 1e100), reach, ratio
@@ -112,8 +116,9 @@ def _look(
     radius = KNEE * reach if rough else 2 * reach / np.maximum(bend, 1e-30)
     loss_unit = max(float((slope * reach).mean() * weight.mean()), 1e-200)
     curvature = np.minimum(np.abs(h), _CEILING * slope / (2 * reach) * weight).sum(0) / weight.sum()
+    even = not h.any() or bool(bend.max() < 1e-4 and (np.ptp(h / weight, axis=0) <= 1e-9 * h[0] / weight[0]).all())
     ratio = np.where(size > 0, size / 2 / change, np.nan)
-    return Terrain(reach, radius, slope, curvature, cap, pull, rough, loss_unit), ratio
+    return Terrain(reach, radius, slope, curvature, cap, pull, rough, even, loss_unit), ratio
 
 
 def _pull(size: np.ndarray, chord: np.ndarray, slope: np.ndarray) -> np.ndarray:

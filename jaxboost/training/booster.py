@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxboost.learner.interface import Learner
 from jaxboost.model.forest import Forest
 from jaxboost.objectives import diagnosis
 from jaxboost.objectives.loss import row_weight
@@ -90,7 +91,7 @@ class Booster:
     ) -> None:
         self.job, self.settings, self.rows, self.valid, self._member = job, settings, rows, valid, member
         self._slow = slow or {}
-        kinds = tree_kinds(job.objective, settings, job.schema, tuple(self._slow))
+        self._kinds = tree_kinds(job.objective, settings, job.schema, tuple(self._slow))
         self._scores = job.engine.scores(job.loss.on(rows.targets))
         self.origin = origin = origin or find_origin(job, rows, self._scores)
         self.first = job.prior.n_estimators if job.prior else 0
@@ -102,11 +103,7 @@ class Booster:
         if "params" in job.loss.names:
             self._parameters = Parameters(self._scores, self.start_params, origin.state, settings.step != "newton")
         self._step = self._first_step(origin)
-        weight, full = row_weight(rows.targets), origin.kind == "full"
-        self._learners = [
-            (outputs, job.engine.learner(rows.bins, weight, replace(spec, full_hessian=full and len(outputs) > 1)))
-            for outputs, spec in kinds
-        ]
+        self._learners: dict[int, tuple[bool, Learner]] = {}
         self._sets = {"train": self._scores}
         if valid is not None:
             self._sets["valid"] = self._validation_scores(valid)
@@ -126,10 +123,10 @@ class Booster:
             step.refresh()
         step.begin_round(iteration)
         trees, valid_total = [], np.nan
-        for position, (outputs, learner) in enumerate(self._learners):
+        for position, (outputs, _) in enumerate(self._kinds):
             if len(self.rounds) % self._slow.get(outputs[0], 1):
                 continue
-            seed, gain_unit = self._seed(iteration, position), step.gain_unit
+            learner, seed, gain_unit = self._learner(position), self._seed(iteration, position), step.gain_unit
             tree, leaf = learner.grow(step.derivatives(outputs, seed, self._in_sample(seed)))
             values = step.advance(leaf, tree.weight, tree.bounds, outputs, rate)
             trees.append(Grown(tree, values, outputs, gain_unit))
@@ -173,6 +170,16 @@ class Booster:
         """Replace the validation scores, and return their total loss."""
         self._sets["valid"].reset(raw)
         return float(self._sets["valid"].value())
+
+    def _learner(self, position: int) -> Learner:
+        """That of one kind of tree. It is built anew when the outputs begin or cease to share their curvature."""
+        outputs, spec = self._kinds[position]
+        is_even = len(outputs) > 1 and self._step.is_even
+        if position not in self._learners or self._learners[position][0] != is_even:
+            is_full = self.origin.kind == "full" and len(outputs) > 1
+            spec = replace(spec, full_hessian=is_full, proportional_hessian=is_even)
+            self._learners[position] = is_even, self.job.engine.learner(self.rows.bins, row_weight(self.rows.targets), spec)
+        return self._learners[position][1]
 
     def _first_step(self, origin: Origin) -> NewtonStep:
         settings, scores = self.settings, self._scores

@@ -25,7 +25,7 @@ _PER_OUTPUT = (
 def tree_kinds(
     objective: Objective, settings: Settings, schema: Schema, apart: tuple[int, ...] = ()
 ) -> list[tuple[np.ndarray, TreeSpec]]:
-    """The outputs that share a tree, and that tree's settings. `full_hessian` is left for the booster to set.
+    """The outputs that share a tree, and that tree's settings. The booster sets the kind of Hessian.
 
     The outputs in ``apart`` share no tree with the others.
     """

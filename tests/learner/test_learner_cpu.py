@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -44,6 +45,19 @@ def test_threads_and_sparsity_change_no_bit(problem, spec):
             assert_same_tree(tree, expected)
             np.testing.assert_array_equal(actual, leaf)
         np.testing.assert_array_equal(learner.route(tree, bins), leaf)
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_one_lane_can_stand_for_proportional_hessians(problem, spec):
+    codes, _, d = problem
+    grad = np.column_stack([d.grad, np.round(codes[20] % 7 + codes[1] / 20 - 8), 4 * np.roll(d.grad, 1)])
+    bins, d = make_bins(codes, N_BINS, [20]), make_derivatives(grad, d.hess * [1, 0.25, 8])
+    (tree, leaf), (expected, expected_leaf) = (
+        CpuLearner(bins, None, replace(spec, n_outputs=3, proportional_hessian=shared), 2).grow(d) for shared in (1, 0)
+    )
+    assert 20 in tree.feature
+    np.testing.assert_array_equal(leaf, expected_leaf)
+    np.testing.assert_allclose(tree.gain, expected.gain, rtol=1e-5)
 
 
 @pytest.mark.parametrize("max_leaves", [None, 100])

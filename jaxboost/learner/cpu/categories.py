@@ -69,11 +69,12 @@ def _set_keys(s: State, node: int, planes: I32, plane: int, levels: I64, n: int,
     k, total = s.n_outputs, s.sums + node * s.n_lanes
     steps, excess, spread, top, top_spread = keys + n, keys + (k + 1) * n, 0.0, 0, 0.0
     for j in range(k):
-        h, g, shrunken_spread = total[j], total[s.n_hessians + j], 0.0
+        h_lane, g_lane = j * s.hessian_step, s.first_gradient + j
+        h, g, shrunken_spread = total[h_lane], total[g_lane], 0.0
         scale = s.unit[s.n_hessians + j] / math.sqrt(h * s.unit[j] + s.reg_lambda[j])
         for i in range(n):
-            share = _bin_sum(s, node, planes, plane, j, levels[i]) / h
-            extra = (_bin_sum(s, node, planes, plane, s.n_hessians + j, levels[i]) - g * share) * scale
+            share = _bin_sum(s, node, planes, plane, h_lane, levels[i]) / h
+            extra = (_bin_sum(s, node, planes, plane, g_lane, levels[i]) - g * share) * scale
             excess[j * n + i], steps[j * n + i] = extra, extra / (share + prior)
             spread += extra * extra / share
             shrunken_spread += extra * steps[j * n + i]
@@ -93,9 +94,9 @@ def _list_cuts(s: State, w: Scratch, node: int, planes: I32, plane: int, unknown
     n, curvature, prior, rare = 0, 0.0, PRIOR_ROWS * s.row_hess, RARE_ROWS * s.row_hess
     clear(curvatures, unknown)
     for j in range(s.n_outputs):
-        curvature += total[j] * s.unit[j]
+        curvature += total[j * s.hessian_step] * s.unit[j]
         for b in range(unknown):
-            curvatures[b] += _bin_sum(s, node, planes, plane, j, b) * s.unit[j]
+            curvatures[b] += _bin_sum(s, node, planes, plane, j * s.hessian_step, b) * s.unit[j]
     for b in range(unknown):
         levels[n] = b
         n += curvatures[b] > rare

@@ -79,7 +79,7 @@ def _add_node(s: State, parent: int, is_right: int) -> int:
     for lane in range(lanes):
         sums[lane] = 0 if node == 0 else s.sums[parent * lanes + lane] - left[lane] if is_right else left[lane]
     for k in range(s.n_outputs):
-        curvature += sums[k] * s.unit[k]
+        curvature += sums[k * s.hessian_step] * s.unit[k]
     has_rows = s.min_samples_leaf == 1 or sums[lanes - 1] >= 2 * s.min_samples_leaf
     is_heavy = node == 0 or (has_rows and curvature >= 2 * s.min_child_weight)
     s.may_split[node] = is_heavy and s.depth[node] < s.max_depth

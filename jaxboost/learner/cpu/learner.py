@@ -111,7 +111,9 @@ class CpuLearner:
 def _set_spec(s: State, spec: TreeSpec, n_rows: int) -> None:
     k, d = spec.n_outputs, s.n_features
     n_hessians = k * (k + 1) // 2 if spec.full_hessian else k
-    n_lanes = n_hessians + k + (spec.min_samples_leaf > 1)
+    is_shared = spec.proportional_hessian and not spec.full_hessian and spec.monotone is None
+    s.update(hessian_step=not is_shared, first_gradient=1 if is_shared else n_hessians)
+    n_lanes = s.first_gradient + k + (spec.min_samples_leaf > 1)
     s.update(n_outputs=k, n_hessians=n_hessians, n_lanes=n_lanes, width=cell_width(n_lanes))
     max_leaves = min(2 ** min(spec.max_depth, 31), spec.max_leaves or MAX_ROWS, max(n_rows, 1))
     s.update(max_depth=spec.max_depth, max_leaves=max_leaves, best_first=spec.max_leaves is not None)
@@ -136,7 +138,7 @@ def _link_kernels(s: State) -> None:
         "split_batch": growth.split_batch,
         "count_rows": growth.count_rows,
         "finish_tree": growth.finish_tree,
-        "quantise": quantise_kernel(s.n_outputs, s.n_hessians, s.n_lanes, s.width),
+        "quantise": quantise_kernel(s.n_outputs, s.n_hessians, s.first_gradient, s.n_lanes, s.width),
         "build_piece": build_kernel(s.width),
         "search_panel": search.search_panel,
         "search_builds": search.search_builds,
@@ -160,7 +162,7 @@ def _allocate(s: State) -> None:
     s.allocate(panel_locks=slots * s.n_panels, pieces_done=slots * s.n_panels, tree_features=s.n_features)
     s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, leaf=s.n_rows)
     s.allocate(values=s.n_shards * s.shard_rows * s.width)
-    s.allocate(sizes=s.n_lanes, unit=s.n_lanes, per_unit=s.n_lanes)
+    s.allocate(**dict.fromkeys(["sizes", "unit", "per_unit"], s.n_hessians + s.n_outputs))
     s.allocate(**dict.fromkeys(["reg_lambda", "reg_alpha", "ridge", "alpha", "worth"], s.n_outputs))
 
 

@@ -42,6 +42,8 @@ def choose_units(s: State) -> None:
         # Scans are in float32, which must hold the unit's inverse, and lambda in units.
         least = max(s.sizes[lane] / s.headroom, 2.0**-127, 2.0**-40 * s.reg_lambda[lane] if lane < s.n_outputs else 0.0)
         s.unit[lane] = math.ldexp(1.0, math.frexp(least)[1])
+        if 0 < lane < s.n_outputs and not s.hessian_step and s.sizes[0] > 0:
+            s.unit[lane] = max(s.unit[0] * s.sizes[lane] / s.sizes[0], 2.0**-127)
         s.per_unit[lane] = 1.0 / s.unit[lane]
     g_unit, gain_unit, h_unit = s.unit + s.n_hessians, 0.0, 0.0
     for k in range(s.n_outputs):
@@ -89,8 +91,8 @@ def _round(typing_context, target, source, per_unit, count, least, dither, dithe
 
 
 @functools.cache
-def quantise_kernel(k: int, n_hessians: int, n_lanes: int, width: int) -> Any:
-    n_couplings, run = n_hessians - k, max(DITHER_PERIOD // k, 1)
+def quantise_kernel(k: int, n_hessians: int, first_gradient: int, n_lanes: int, width: int) -> Any:
+    n_diagonal, n_couplings, run = min(k, first_gradient), n_hessians - k, max(DITHER_PERIOD // k, 1)
 
     def quantise(s: State, w: Scratch, shard: int) -> None:
         """Fill the cells of a shard's rows, and give its sampled rows to the root."""
@@ -101,11 +103,11 @@ def quantise_kernel(k: int, n_hessians: int, n_lanes: int, width: int) -> Any:
             for row in range(start, min(start + run, end)):
                 cell, h, dither = cells + row * width, hess + row * n_hessians, offsets + (row - start) * k
                 # At least 1 on the diagonal, so that a bin's sum is positive exactly if it has rows.
-                _round(cell, h, per_unit, k, 1.0, h, 0.0)
+                _round(cell, h, per_unit, n_diagonal, 1.0, h, 0.0)
                 _round(cell + k, h + k, per_unit + k, n_couplings, -(2.0**31), h, 0.0)
-                _round(cell + n_hessians, grad + row * k, per_unit + n_hessians, k, -(2.0**31), dither, DITHER_BELOW)
-                if n_lanes > k + n_hessians:
+                _round(cell + first_gradient, grad + row * k, per_unit + n_hessians, k, -(2.0**31), dither, DITHER_BELOW)
+                if n_lanes > first_gradient + k:
                     cell[n_lanes - 1] = 1
         select_rows(s, shard, s.is_sampled, 1)
 
-    return callee(quantise, k, n_hessians, n_lanes, width)
+    return callee(quantise, k, n_hessians, first_gradient, n_lanes, width)

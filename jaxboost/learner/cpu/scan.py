@@ -65,11 +65,12 @@ def plain_scan(is_single: bool, is_counted: bool) -> Any:
         scores, curvatures, best = w.scores, w.curvatures, narrow(repeat(-np.inf))
         least = max(s.min_child_weight * s.per_curvature, TINY)
         for k in range(n_outputs):
-            lane, center, ridge, alpha = n_outputs + k, s.centers[node * n_outputs + k], s.ridge[k], s.alpha[k]
-            h_added, h_total, g_added, g_total = w.added[k], total[k], w.added[lane], total[lane]
+            h_lane, lane = k * s.hessian_step, s.first_gradient + k
+            center, ridge, alpha = s.centers[node * n_outputs + k], s.ridge[k], s.alpha[k]
+            h_added, h_total, g_added, g_total = w.added[h_lane], total[h_lane], w.added[lane], total[lane]
             worth, h_worth = s.worth[k], s.unit[k] * s.per_curvature
             for block in range(n // BLOCK):
-                h_left, h_right = load_sides(planes + (k * n + block * BLOCK), h_added, h_total)
+                h_left, h_right = load_sides(planes + (h_lane * n + block * BLOCK), h_added, h_total)
                 g_left, g_right = load_sides(planes + (lane * n + block * BLOCK), g_added, g_total)
                 score = centered_score(g_left, h_left + ridge, g_right, h_right + ridge, center, alpha, alpha > 0)
                 if not is_single:
@@ -94,10 +95,10 @@ def score_plain(s: State, w: Scratch, node: int) -> None:
     """Set a node's score, and what a scan gives for a split that gains nothing."""
     total, score, baseline = s.sums + node * s.n_lanes, 0.0, 0.0
     for k in range(s.n_outputs):
-        g, h = largest(shrink(repeat(total[s.n_outputs + k]), s.alpha[k])), total[k] + s.ridge[k]
+        g, h = largest(shrink(repeat(total[s.first_gradient + k]), s.alpha[k])), total[k * s.hessian_step] + s.ridge[k]
         s.centers[node * s.n_outputs + k] = center = g / h
         score += s.worth[k] * g * center
-        baseline += s.worth[k] * center * (center * s.ridge[k] - 2 * (total[s.n_outputs + k] - g))
+        baseline += s.worth[k] * center * (center * s.ridge[k] - 2 * (total[s.first_gradient + k] - g))
     s.score[node], s.baseline[node] = score * s.gain_unit, baseline
 
 

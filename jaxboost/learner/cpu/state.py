@@ -45,6 +45,8 @@ class State(Struct):
 
     # Histograms. Each feature has a plane per lane, whose item i sums the bins 1..i + 1. The rest of a node is missing.
     n_lanes: int
+    hessian_step: int  # output k has the Hessian in lane k * hessian_step: 1, or 0 if one lane stands for them all
+    first_gradient: int  # a lane
     width: int
     plane: I64  # per feature: the length of its planes, a multiple of BLOCK
     first_plane: I64  # per feature: where they start in a histogram
@@ -89,7 +91,7 @@ class State(Struct):
     in_sample: U8
     is_sampled: int
     headroom: float  # the most that a lane may sum to, before rounding
-    unit: F64  # per lane: what the integer 1 stands for
+    unit: F64  # in the order of sizes: what the integer 1 stands for
     per_unit: F32  # its inverse
     ridge: F32  # per output: reg_lambda in the Hessian's units
     alpha: F32  # reg_alpha in the gradient's
