@@ -86,7 +86,9 @@ def training_curvature(loss: Any, pred: Any, y: Any, **extras: Any) -> np.ndarra
         scores, sample = HostScores(bound, 1), Sample(bound)
         scores.reset(raw)
         terrain = survey(sample, raw[sample.rows], Terrain.assumed(np.ones(bound.k)), scores.context, blind=True)
-        scores.derive("probe" if bound.coupled else "diagonal", "rough" if terrain.rough else "two-sided", terrain.dials)
+        scores.derive(
+            "probe" if bound.coupled else "diagonal", "rough" if terrain.rough else "two-sided", terrain.dials
+        )
     dials = terrain.dials
     curvature = scores.hess / (dials.scale * dials.unit**2)
     return curvature[:, 0] if bound.objective.n_outputs is None else curvature

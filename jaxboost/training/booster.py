@@ -178,7 +178,10 @@ class Booster:
         if position not in self._learners or self._learners[position][0] != is_even:
             is_full = self.origin.kind == "full" and len(outputs) > 1
             spec = replace(spec, full_hessian=is_full, proportional_hessian=is_even)
-            self._learners[position] = is_even, self.job.engine.learner(self.rows.bins, row_weight(self.rows.targets), spec)
+            self._learners[position] = (
+                is_even,
+                self.job.engine.learner(self.rows.bins, row_weight(self.rows.targets), spec),
+            )
         return self._learners[position][1]
 
     def _first_step(self, origin: Origin) -> NewtonStep:

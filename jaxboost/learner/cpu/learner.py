@@ -142,7 +142,9 @@ def _link_kernels(s: State) -> None:
         "build_piece": build_kernel(s.width),
         "search_panel": search.search_panel,
         "search_builds": search.search_builds,
-        "scan": scan.scan_general if is_general else scan.plain_scan(s.n_outputs == 1, s.min_samples_leaf > 1),
+        "scan": scan.scan_general
+        if is_general
+        else scan.plain_scan(s.n_outputs == 1, not s.hessian_step, s.min_samples_leaf > 1),
         "score_node": scan.score_general if is_general else scan.score_plain,
         "partition_batch": rows.partition_batch,
         "label_shard": rows.label_shard,
@@ -163,7 +165,7 @@ def _allocate(s: State) -> None:
     s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, leaf=s.n_rows)
     s.allocate(values=s.n_shards * s.shard_rows * s.width)
     s.allocate(**dict.fromkeys(["sizes", "unit", "per_unit"], s.n_hessians + s.n_outputs))
-    s.allocate(**dict.fromkeys(["reg_lambda", "reg_alpha", "ridge", "alpha", "worth"], s.n_outputs))
+    s.allocate(**dict.fromkeys(["reg_lambda", "reg_alpha", "ridge", "alpha", "worth", "h_worth"], s.n_outputs))
 
 
 def _allocate_nodes(s: State, capacity: int, n_threads: int) -> None:
@@ -182,7 +184,7 @@ def _allocate_scratch(s: State, w: Scratch, n_cells: int) -> None:
     longest = max(int(s.plane.max(initial=0)) + BLOCK, 2**categories.FEW_LEVELS)
     w.allocate(cells=n_cells * s.width, added=s.n_lanes, scores=longest, order=longest)
     w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
-    w.allocate(curvatures=2 * longest, vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
+    w.allocate(vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
 
 
 def _set_derivatives(s: State, d: Derivatives) -> None:

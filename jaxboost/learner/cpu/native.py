@@ -154,7 +154,6 @@ class Struct:
         self.update(**{name: value})
 
 
-
 register_model(_StructType)(models.OpaqueModel)
 
 

@@ -51,7 +51,7 @@ def choose_units(s: State) -> None:
     s.gain_unit, s.per_curvature = gain_unit, 1.0 / h_unit
     for k in range(s.n_outputs):
         s.ridge[k], s.alpha[k] = s.reg_lambda[k] / s.unit[k], min(s.reg_alpha[k] / g_unit[k], 2.0**31)
-        s.worth[k] = g_unit[k] * g_unit[k] / s.unit[k] / gain_unit
+        s.worth[k], s.h_worth[k] = g_unit[k] * g_unit[k] / s.unit[k] / gain_unit, s.unit[k] / h_unit
 
 
 @intrinsic(prefer_literal=True)
@@ -105,7 +105,9 @@ def quantise_kernel(k: int, n_hessians: int, first_gradient: int, n_lanes: int, 
                 # At least 1 on the diagonal, so that a bin's sum is positive exactly if it has rows.
                 _round(cell, h, per_unit, n_diagonal, 1.0, h, 0.0)
                 _round(cell + k, h + k, per_unit + k, n_couplings, -(2.0**31), h, 0.0)
-                _round(cell + first_gradient, grad + row * k, per_unit + n_hessians, k, -(2.0**31), dither, DITHER_BELOW)
+                _round(
+                    cell + first_gradient, grad + row * k, per_unit + n_hessians, k, -(2.0**31), dither, DITHER_BELOW
+                )
                 if n_lanes > first_gradient + k:
                     cell[n_lanes - 1] = 1
         select_rows(s, shard, s.is_sampled, 1)

@@ -54,40 +54,41 @@ def _if_enough_rows(s: State, w: Scratch, node: int, planes: I32, n: int, score:
 
 
 @functools.cache
-def plain_scan(is_single: bool, is_counted: bool) -> Any:
+def plain_scan(is_single: bool, is_shared: bool, is_counted: bool) -> Any:
     def scan_plain(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int) -> float:
-        """Each output adds its scores in a pass of its own, in float32 and in its integer units.
+        """The outputs' scores are added up in float32, each in its own integer units.
 
         Gradients are taken about the node's own step. That changes all scores by one constant, and keeps them accurate
         where the gain is a tiny part of the node's score.
         """
-        n_outputs, total = 1 if is_single else s.n_outputs, s.sums + node * s.n_lanes
-        scores, curvatures, best = w.scores, w.curvatures, narrow(repeat(-np.inf))
-        least = max(s.min_child_weight * s.per_curvature, TINY)
-        for k in range(n_outputs):
-            h_lane, lane = k * s.hessian_step, s.first_gradient + k
-            center, ridge, alpha = s.centers[node * n_outputs + k], s.ridge[k], s.alpha[k]
-            h_added, h_total, g_added, g_total = w.added[h_lane], total[h_lane], w.added[lane], total[lane]
-            worth, h_worth = s.worth[k], s.unit[k] * s.per_curvature
-            for block in range(n // BLOCK):
-                h_left, h_right = load_sides(planes + (h_lane * n + block * BLOCK), h_added, h_total)
-                g_left, g_right = load_sides(planes + (lane * n + block * BLOCK), g_added, g_total)
-                score = centered_score(g_left, h_left + ridge, g_right, h_right + ridge, center, alpha, alpha > 0)
-                if not is_single:
-                    score, h_left, h_right = score * worth, h_left * h_worth, h_right * h_worth
-                    if k > 0:
-                        score = score + scores[block]
-                        h_left, h_right = h_left + curvatures[2 * block], h_right + curvatures[2 * block + 1]
-                    curvatures[2 * block], curvatures[2 * block + 1] = h_left, h_right
-                if k == n_outputs - 1:
-                    score = keep_if_both(score, h_left, h_right, least)
-                    if is_counted:
-                        score = _if_enough_rows(s, w, node, planes + block * BLOCK, n, score)
-                    best = maximum(best, score)
-                scores[block] = score
+        n_outputs, first_gradient = 1 if is_single else s.n_outputs, 1 if is_single or is_shared else s.n_outputs
+        total, added, centers = s.sums + node * s.n_lanes, w.added, s.centers + node * n_outputs
+        scores, best, least = w.scores, narrow(repeat(-np.inf)), max(s.min_child_weight * s.per_curvature, TINY)
+        is_running = not is_single and not s.is_categorical[feature] and not s.random_thresholds
+        for start in range(0, n, BLOCK):
+            if is_running and start and planes[start - 1] == planes[start + BLOCK - 1]:  # no row is in these bins
+                scores[start // BLOCK] = narrow(repeat(-np.inf))
+                continue
+            h_left, h_right = load_sides(planes + start, added[0], total[0])
+            score = h_lefts = h_rights = narrow(repeat(0.0))
+            for k in range(n_outputs):
+                lane, ridge, alpha = first_gradient + k, s.ridge[k], s.alpha[k]
+                if not is_single and not is_shared:
+                    h_left, h_right = load_sides(planes + (k * n + start), added[k], total[k])
+                g_left, g_right = load_sides(planes + (lane * n + start), added[lane], total[lane])
+                own = centered_score(g_left, h_left + ridge, g_right, h_right + ridge, centers[k], alpha, alpha > 0)
+                if is_single:
+                    score, h_lefts, h_rights = own, h_left, h_right
+                else:
+                    score = score + own * s.worth[k]
+                    h_lefts, h_rights = h_lefts + h_left * s.h_worth[k], h_rights + h_right * s.h_worth[k]
+            score = keep_if_both(score, h_lefts, h_rights, least)
+            if is_counted:
+                score = _if_enough_rows(s, w, node, planes + start, n, score)
+            best, scores[start // BLOCK] = maximum(best, score), score
         return largest(best)
 
-    return callee(scan_plain, is_single, is_counted)
+    return callee(scan_plain, is_single, is_shared, is_counted)
 
 
 @callee

@@ -97,6 +97,7 @@ class State(Struct):
     alpha: F32  # reg_alpha in the gradient's
     gain_unit: float
     worth: F32  # per output: the gain_units in one of its own
+    h_worth: F32  # per output: its Hessian's unit as a share of the largest
     per_curvature: float  # the inverse of the largest unit on the Hessian's diagonal
     dither: F32
     values: I32  # a cell per row
@@ -199,5 +200,4 @@ class Scratch(Struct):
     levels: F64  # working space for ordering categories
     added: I32  # per lane: what joins the left side of every candidate
     scores: NarrowVectors  # per candidate
-    curvatures: NarrowVectors  # per candidate: each side's sum of the Hessian's diagonal
     vectors: Vectors
