@@ -3,6 +3,7 @@
 python benchmarks/scaling.py [startup | rows | threads | processes ...]
 """
 
+import ctypes
 import json
 import os
 import socket
@@ -47,6 +48,7 @@ def measure(booster, n, threads, rounds, rank=0, size=1, port=None):
     fit(replace(task, X=task.X[:131_072], y=task.y[:131_072], rounds=3))
     if size > 1:
         fit(replace(task, rounds=3))
+    ctypes.CDLL(None).malloc_trim(0)  # or the fit would reuse what the warm-up freed, and seem to need less
     Path("/proc/self/clear_refs").write_text("5")
     before, start, _ = megabytes("VmRSS"), time.perf_counter(), sent.clear()
     fit(task)
@@ -88,7 +90,7 @@ def threads():
 
 
 def processes():
-    one, two = (measured("ours", 4 * 10**6, threads=1, rounds=40, size=size) for size in (1, 2))
+    one, two = (measured("ours", 4 * 10**6, threads=1, rounds=100, size=size) for size in (1, 2))
     print(f"two one-thread processes over one, 4M x 28: {one[0] / two[0]:.2f} ({one[0]:.1f} s, {two[0]:.1f} s)")
     print(f"per tree, set-up included: {two[2]:.1f} collective calls, {two[3] / 1e6:.2f} MB from each process")
 

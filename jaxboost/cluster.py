@@ -5,13 +5,18 @@ With one process every method does nothing, so that the code above is the same f
 
 import contextlib
 import functools
+import os
+import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxboost.memory import aligned_zeros, shared_with_jax
 
 _FEW_BYTES = 1 << 16  # below this, fetching every process's array costs less than a reduction's two exchanges
 
@@ -30,6 +35,10 @@ class Cluster:
         """A block whose error on any process is raised on all. Inside, `gather` is allowed and `total` is not."""
         return contextlib.nullcontext()
 
+    def busy(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds a stretch of many sums."""
+        return contextlib.nullcontext()
+
 
 class Processes(Cluster):
     """Every process of ``jax.distributed``. All must make the same calls in the same order."""
@@ -37,6 +46,7 @@ class Processes(Cluster):
     def __init__(self) -> None:
         self.rank, self.size, self.total = jax.process_index(), jax.process_count(), self._total
         self._shared: BaseException | None = None
+        self._outboxes: dict[tuple[int, np.dtype], tuple[np.ndarray, jax.Array]] = {}
 
     def gather(self, value: Any) -> list[Any]:
         return self._exchange(value, None)
@@ -51,10 +61,26 @@ class Processes(Cluster):
             raise
         self._exchange(None, None)
 
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Keep the threads that libraries started from taking the core of one that is running.
+
+        On a full machine, gloo's receiver otherwise displaces the sender and spins on its lock for a whole time slice,
+        which triples the cost of a sum. The thread has no name, and only Linux has this policy.
+        """
+        ours = {thread.native_id for thread in threading.enumerate()}
+        threads = [int(task.name) for task in Path("/proc/self/task").glob("*") if int(task.name) not in ours]
+        changed = [thread for thread in threads if _reschedule(thread, os.SCHED_OTHER, os.SCHED_BATCH)]
+        try:
+            yield
+        finally:
+            for thread in changed:
+                _reschedule(thread, os.SCHED_BATCH, os.SCHED_OTHER)
+
     def _total(self, array: np.ndarray) -> np.ndarray:
         if array.dtype.kind == "f" or array.nbytes < _FEW_BYTES:  # floats in order of rank, so that all round alike
             return self._collect(array, reduce=False).sum(0, dtype=array.dtype)
-        return self._collect(array, reduce=True).copy()
+        return self._collect(array, reduce=True)
 
     def _exchange(self, value: Any, error: BaseException | None) -> list[Any]:
         failure = None if error is None else (_portable_type(error), f"{type(error).__name__}: {error}")
@@ -72,14 +98,25 @@ class Processes(Cluster):
     def _collect(self, array: np.ndarray, reduce: bool) -> np.ndarray:
         """The sum of the processes' arrays, or their stack. Sizes are rounded up, since each is compiled."""
         step = max(64, 1 << max(0, array.size.bit_length() - 2))
-        flat = np.zeros((1, max(1, -(-array.size // step)) * step), array.dtype)
-        flat[0, : array.size] = array.ravel()
-        sharding, program = _collective(reduce)
+        size, (sharding, program) = max(1, -(-array.size // step)) * step, _collective(reduce)
         with jax.enable_x64(True):
-            local = jax.device_put(flat, next(iter(sharding.addressable_devices)))
-            whole = jax.make_array_from_single_device_arrays((self.size, flat.size), sharding, [local])
+            if (size, array.dtype) not in self._outboxes:  # handing an array to JAX would take half of a small sum
+                outbox = aligned_zeros((1, size), array.dtype)
+                local = shared_with_jax([outbox], next(iter(sharding.addressable_devices)))
+                whole = jax.make_array_from_single_device_arrays((self.size, size), sharding, local)
+                self._outboxes[size, array.dtype] = outbox, whole
+            outbox, whole = self._outboxes[size, array.dtype]
+            outbox[0, : array.size] = array.ravel()
             result = np.asarray(program(whole).addressable_data(0))
         return result[..., : array.size].reshape(*result.shape[:-1], *array.shape)
+
+
+def _reschedule(thread: int, old: int, new: int) -> bool:
+    with contextlib.suppress(OSError):  # the thread has ended
+        if os.sched_getscheduler(thread) == old:
+            os.sched_setscheduler(thread, new, os.sched_param(0))
+            return True
+    return False
 
 
 def _portable_type(error: BaseException) -> type[BaseException]:

@@ -1,7 +1,6 @@
-"""Compile functions with Numba, keep the result on disk, and hand arrays to machine code."""
+"""The decorators that compile a function with Numba, and keep the result on disk."""
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import inspect
@@ -11,9 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numba
-import numpy as np
-
-_HEADER, _POINTER_AT = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 @functools.cache
@@ -25,11 +21,6 @@ def _digest(module_name: str) -> str:
     imported = sorted(home for home in homes if home.startswith("jaxboost.") and home != module_name)
     source = Path(inspect.getfile(module)).read_bytes()
     return hashlib.sha256(source + "".join(map(_digest, imported)).encode()).hexdigest()[:12]
-
-
-def data_address(array: np.ndarray) -> int:
-    """``array.ctypes.data`` in a fifth of the time. NumPy's C interface fixes it as the first field of an array."""
-    return _POINTER_AT(id(array) + _HEADER).value
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxboost.cluster import Cluster
+from jaxboost.memory import aligned_zeros, shared_with_jax
 from jaxboost.objectives import passes, row_kernels
 from jaxboost.objectives.loss import Context, Loss
 from jaxboost.objectives.passes import Dials, Hessian
@@ -28,16 +29,12 @@ class _Buffer:
     """One piece of memory, which Numba writes as ``rows`` and XLA reads as ``blocks``."""
 
     def __init__(self, n_blocks: int, size: int, loss: Loss) -> None:
-        memory = np.zeros(n_blocks * size * loss.k + 8)
-        start = -memory.ctypes.data % 64 // 8  # XLA shares only what starts on a 64-byte boundary
-        self._blocks, self._device = memory[start : start - 8].reshape(n_blocks, size, loss.k), loss.device
+        self._blocks, self._device = aligned_zeros((n_blocks, size, loss.k), np.dtype(np.float64)), loss.device
         self.rows = self._blocks.reshape(-1, loss.k)
 
     @cached_property
     def blocks(self) -> list[jax.Array]:
-        blocks = jax.device_put(list(self._blocks), self._device, may_alias=True)
-        assert [block.unsafe_buffer_pointer() for block in blocks] == [block.ctypes.data for block in self._blocks]
-        return blocks
+        return shared_with_jax(list(self._blocks), self._device)
 
 
 class HostScores:

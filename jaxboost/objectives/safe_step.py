@@ -17,6 +17,7 @@ from jaxboost.objectives.terrain import Terrain, survey
 # While the Newton step is trusted, surveys are this many rounds apart: the longer, the less the last one changed.
 _SHORTEST_GAP, _LONGEST_GAP, _SMALL_CHANGE = 8, 32, 0.15
 _FEW_OUTPUTS = 4  # as many as three conjugate directions can sort out
+SETTLED = 2e-6  # in reaches: a step toward the start value that is this short is the last
 _RAREST = 100.0
 _RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
 _OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
@@ -41,7 +42,7 @@ class SafeStep(NewtonStep):
     ) -> None:
         super().__init__(scores, kind, penalties)
         self._sample, self._gradient = sample, gradient
-        self._settles_several = settling and scores.loss.k > 1
+        self._settling, self._settles_several = settling, settling and scores.loss.k > 1
         self._always_search = gradient or self._settles_several or (settling and scores.loss.coupled)
         self.terrain = self._upcoming = Terrain(**state["terrain"])  # of the derivatives held, and of the next ones
         self._misled: bool = state.get("misled", False)  # the last search ended far from the Newton step
@@ -120,6 +121,8 @@ class SafeStep(NewtonStep):
         if leaves.cross is not None:
             excess = excess.max(axis=1, keepdims=True)
         values = rate * self._bounded(full / excess, bounds, outputs)
+        if self._settling and bool((xp.abs(values) <= SETTLED * self.terrain.reach).all()):
+            return values  # the last step: the loss is too coarse to check it
         gains = -leaves.grad * values
         far_to_go = (gains * (excess > 4)).sum() > gains.sum() / 2
         wanted = xp.where(far_to_go, xp.inf, xp.maximum(leaves.predicted_decrease(values) / 2, 0.0))

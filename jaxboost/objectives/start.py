@@ -7,7 +7,7 @@ import numpy as np
 from jaxboost.data.targets import Targets
 from jaxboost.objectives import diagnosis
 from jaxboost.objectives.passes import Hessian
-from jaxboost.objectives.safe_step import SafeStep
+from jaxboost.objectives.safe_step import SETTLED, SafeStep
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.step import Penalties
@@ -207,7 +207,7 @@ class Start:
             move = np.asarray(step.advance(leaf, weight, None, np.arange(k), 1.0))[0]
             self.base = self.base + move
             zigzag = k > 1 and step.terrain.rough and before - step.total < 1e-3 * step.gain_unit * scores.n_rows
-            if zigzag or (np.abs(move) <= (1e-6 if k == 1 else 1e-4) * step.terrain.reach).all():
+            if zigzag or (np.abs(move) <= (SETTLED if k == 1 else 100 * SETTLED) * step.terrain.reach).all():
                 break
         self.move_to(self.base)
         return step.terrain

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from llvmlite import binding, ir
 
-from jaxboost.compiling import data_address
+from jaxboost.memory import data_address
 from jaxboost.rowwise.arrays import Arrays
 from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
 

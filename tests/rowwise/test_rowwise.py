@@ -37,7 +37,7 @@ def assert_like_xla(of_row, rows, shared=(), rtol=1e-12):
 @pytest.mark.parametrize(
     ("ours", "reference"),
     [
-        *((getattr(jnp, name), getattr(np, name)) for name in "exp expm1 log log1p tanh cosh sinh sqrt".split()),
+        *((getattr(jnp, name), getattr(np, name)) for name in ["exp", "expm1", "log", "log1p", "tanh", "cosh", "sinh", "sqrt"]),
         (jax.lax.logistic, special.expit),
     ],
 )

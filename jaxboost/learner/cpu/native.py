@@ -32,9 +32,8 @@ from numba.extending import (
     unbox,
 )
 
-from jaxboost.compiling import data_address, kernel, subkernel
-
-CACHE_LINE = 64
+from jaxboost.compiling import kernel, subkernel
+from jaxboost.memory import aligned_zeros, data_address
 
 
 class Pointer(types.Type):
@@ -144,11 +143,8 @@ class Struct:
             setattr(memory, name, value)
 
     def allocate(self, **sizes: int) -> None:
-        """Point fields at new arrays of zeros that share no cache line. Pages that are never used cost no memory."""
-        for name, size in sizes.items():
-            dtype = self._dtypes[name]
-            memory = np.zeros(size * dtype.itemsize + 2 * CACHE_LINE, np.uint8)
-            self.update(**{name: np.frombuffer(memory, dtype, size, -data_address(memory) % CACHE_LINE)})
+        """Point fields at new arrays of zeros."""
+        self.update(**{name: aligned_zeros((size,), self._dtypes[name]) for name, size in sizes.items()})
 
     def __setattr__(self, name: str, value: Any) -> None:
         self.update(**{name: value})
