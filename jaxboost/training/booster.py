@@ -166,6 +166,16 @@ class Booster:
     def valid_scores(self) -> np.ndarray:
         return self._sets["valid"].raw()
 
+    def rewind_valid(self, n_rounds: int) -> np.ndarray:
+        """Take the validation scores back to this many rounds, uncorrected, and return them."""
+        assert self.valid is not None
+        scores, positions = self._sets["valid"], {outputs[0]: i for i, (outputs, _) in enumerate(self._kinds)}
+        scores.reset(self.valid.raw + self.origin.base)
+        for tree, values, outputs, _ in (grown for each in self.rounds[:n_rounds] for grown in each.trees):
+            scores.value(Move(self._learner(positions[outputs[0]]).route(tree, self.valid.bins), values))
+            scores.commit()
+        return scores.raw()
+
     def reset_valid(self, raw: np.ndarray) -> float:
         """Replace the validation scores, and return their total loss."""
         self._sets["valid"].reset(raw)

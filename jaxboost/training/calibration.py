@@ -61,6 +61,11 @@ class Calibration:
         added = (shares * shift)[forest.tree_of_node] * ~forest.is_split[:, None]
         return replace(forest, value=forest.value * factor + added)
 
+    def held_out_scores(self, n_rounds: int) -> list[np.ndarray]:
+        """Each booster's validation scores after that many rounds, corrected."""
+        pairs = zip(self._boosters, self._starts, strict=True)
+        return [start + self._by_round[n_rounds].of(booster.rewind_valid(n_rounds) - start) for booster, start in pairs]
+
     def keep_in_domain(self, refit: Booster) -> None:
         """Give up the corrections if they take any row of ``refit`` to where the loss is not finite."""
         job, start = refit.job, refit.rows.raw + refit.origin.base

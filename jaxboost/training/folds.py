@@ -46,6 +46,10 @@ class Folds:
         n_held = _HELD_IF_NOISY if is_noisy else _HELD_TO_CALIBRATE if self.is_calibrating else _HELD_ROWS
         return min(int(np.searchsorted(np.cumsum(list(self._sizes.values())), n_held)) + 1, len(self))
 
+    def held_rows(self, n_folds: int) -> list[np.ndarray]:
+        """The positions that each of the first folds holds out."""
+        return [np.flatnonzero(self._fold == fold) for fold in list(self._sizes)[:n_folds]]
+
     def run(self, plan: Plan) -> tuple[Loop, Calibration]:
         """Train a booster for each fold, all in step, until they stop."""
         job, settings, boosters = self.job, plan.settings, []

@@ -8,6 +8,7 @@ from jaxboost.training.defaults import is_automatic
 from jaxboost.training.folds import Folds, Plan
 from jaxboost.training.job import Job
 from jaxboost.training.loop import Loop
+from jaxboost.training.optimism import corrected_params
 from jaxboost.training.pilot import piloted
 from jaxboost.training.settings import Settings
 
@@ -31,6 +32,9 @@ def train_with_inside_rows(job: Job, settings: Settings) -> Model:
         interrupt.model = loop.model()  # type: ignore[attr-defined]  # it has all the rounds, unlike the refit
         raise
     calibration.keep_in_domain(refit)
+    if "params" in job.loss.names and refit.rounds and job.settings.step != "newton":
+        held = zip(loop.boosters, folds.held_rows(plan.n_folds), calibration.held_out_scores(loop.n_kept), strict=True)
+        refit.rounds[-1] = refit.rounds[-1]._replace(params=corrected_params(refit, list(held)))
     if not (is_automatic(job.settings) and _can_blend(refit)):
         return loop.model(shares={refit: 1.0})
     n_folds = len(loop.boosters)

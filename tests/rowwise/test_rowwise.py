@@ -11,6 +11,7 @@ from scipy import special
 from jaxboost.rowwise.entries import Unsupported
 from jaxboost.rowwise.program import Program
 
+NAMES = ["exp", "expm1", "log", "log1p", "tanh", "cosh", "sinh", "sqrt"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e308, -1e308, 1e-300, 709.78, 709.79, -700.0, -746.0]
 
 
@@ -37,7 +38,7 @@ def assert_like_xla(of_row, rows, shared=(), rtol=1e-12):
 @pytest.mark.parametrize(
     ("ours", "reference"),
     [
-        *((getattr(jnp, name), getattr(np, name)) for name in ["exp", "expm1", "log", "log1p", "tanh", "cosh", "sinh", "sqrt"]),
+        *((getattr(jnp, name), getattr(np, name)) for name in NAMES),
         (jax.lax.logistic, special.expit),
     ],
 )

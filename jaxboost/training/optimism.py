@@ -1,0 +1,62 @@
+"""Correct a loss's learned parameters for what the trees have overfitted.
+
+Training residuals are too small, so a dispersion that is learned on them is too. Held-out residuals also hold the
+model's own error, which makes it about as much too large. The parameters are therefore moved half of the way. Both
+kinds of residual are taken on the same rows, so that the luck of those rows cancels.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.objectives.scores import Scores
+from jaxboost.training.booster import Booster
+
+_MOST_NUMBERS = 16  # more are a model of their own, such as a neural head, which each booster learns differently
+_NUDGE = 1e-5
+
+
+def corrected_params(refit: Booster, folds: Sequence[tuple[Booster, np.ndarray, np.ndarray]]) -> Any:
+    """The last parameters of ``refit``. Each fold is a booster, the rows that it held out, and its scores for them."""
+    job, n_rounds, raw = refit.job, len(refit.rounds), refit.train_scores()
+    params = refit.params(n_rounds)
+    leaves, structure = jax.tree.flatten(params)
+    here = _flat(params)
+    if len(here) > _MOST_NUMBERS:
+        return params
+
+    def tree(numbers: np.ndarray) -> Any:
+        parts = np.split(numbers, np.cumsum([leaf.size for leaf in leaves])[:-1])
+        return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves)])
+
+    optimism, weight = np.zeros(len(here)), 0.0
+    for booster, rows, held_raw in folds:
+        held = job.engine.scores(job.loss.on(refit.rows.targets.take(rows)))
+        optimism += _gradient(held, held_raw, booster.params(n_rounds)) - _gradient(held, raw[rows], params)
+        weight += held.divisor
+    scores, nudges = job.engine.scores(job.loss.on(refit.rows.targets)), _NUDGE * (1 + np.abs(here))
+    slope, *nudged = (_gradient(scores, raw, tree(here + move)) for move in (0, *np.diag(nudges)))
+    hessian = (nudged - slope) / nudges[:, None] / scores.divisor
+    if not np.isfinite([*hessian, optimism]).all() or np.linalg.eigvalsh(hessian)[0] <= 0:
+        return params
+    move = -np.linalg.solve(hessian, optimism / weight) / 2
+    before, after = (_loss(scores, tree(numbers)) for numbers in (here, here + move))
+    expected = slope @ move / scores.divisor + move @ hessian @ move / 2
+    return tree(here + move) if abs(after - before - expected) <= move @ hessian @ move / 2 else params
+
+
+def _flat(params: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)])
+
+
+def _gradient(scores: Scores, raw: np.ndarray, params: Any) -> np.ndarray:
+    scores.reset(raw)
+    scores.context = scores.loss.context(params)
+    return _flat(scores.parameter_gradient())
+
+
+def _loss(scores: Scores, params: Any) -> float:
+    scores.context = scores.loss.context(params)
+    return float(scores.value()) / scores.divisor
