@@ -73,7 +73,7 @@ def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Contex
     ``blind`` says that the reach is a mere guess, which may be wrong by many orders of magnitude.
     """
     reach, last_reach, last_ratio = terrain.reach, terrain.reach, np.full(sample.loss.k, np.nan)
-    settled = np.zeros(sample.loss.k, bool)
+    settled, too_short, too_long = np.zeros(len(reach), bool), np.zeros(len(reach)), np.full(len(reach), np.inf)
     for attempt in range(60):
         found, ratio = _look(sample, scores, reach, terrain, context)
         # Without a slope there is nothing to measure, unless the nudge is so long that every row seems tied.
@@ -81,10 +81,13 @@ def survey(sample: Sample, scores: np.ndarray, terrain: Terrain, context: Contex
         saturated = ~settled & (reach > last_reach) & (ratio > 1) & np.isfinite(ratio) & (ratio > 0.95 * last_ratio)
         settled |= saturated
         ratio = np.where(settled, 1.0, ratio)
-        tolerance = np.log(1.5) + attempt / 16 if blind else np.log(3) + attempt / 3  # ties can make it swing
-        if not saturated.any() and np.abs(np.log(ratio)).max() <= tolerance:
+        is_off = (np.abs(np.log(ratio)) > np.log(1.5 if blind else 3)) & (too_long > 1.5 * too_short)
+        if not (saturated | is_off).any():
             break
+        # Where g grows exponentially, or jumps, following the ratio would swing from one side to the other for ever.
+        too_short, too_long = np.where(ratio > 1, reach, too_short), np.where(ratio < 1, reach, too_long)
         step = np.clip(ratio, 2.0**-16, 4096) ** (0.5 if found.rough else 1.0)
+        step = np.where((too_short > 0) & (too_long < np.inf) & ~settled, np.sqrt(too_short * too_long) / reach, step)
         reach, last_reach, last_ratio = np.where(saturated, last_reach, reach * step).clip(1e-100, 1e100), reach, ratio
     # Residuals shrink from round to round, so follow them down at once.
     return replace(found, reach=np.maximum(found.reach * np.sqrt(np.clip(ratio, 0.1, 1)), 1e-100))
