@@ -42,6 +42,8 @@ def piloted(folds: Folds) -> Plan:
     # The limit suits our rate and depth, but would cut short a user's slower ones.
     if given.learning_rate is given.early_stopping_rounds is given.max_depth is given.max_leaves is None:
         chosen["n_estimators"] = most
+    if best.slow:  # beside a learned scale, the precise rows make up the average row, and would hold back the others
+        chosen["reg_lambda"] = filled(folds.job).reg_lambda / 4
     every = EVERY * (2 if folds.n_rows < _SMALL_ROWS else 1)
     return Plan(filled(folds.job, **best.shape, **chosen), n_folds, dict.fromkeys(best.slow, every))
 
