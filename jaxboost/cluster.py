@@ -103,8 +103,8 @@ class Processes(Cluster):
             if (size, array.dtype) not in self._outboxes:  # handing an array to JAX would take half of a small sum
                 outbox = aligned_zeros((1, size), array.dtype)
                 local = shared_with_jax([outbox], next(iter(sharding.addressable_devices)))
-                whole = jax.make_array_from_single_device_arrays((self.size, size), sharding, local)
-                self._outboxes[size, array.dtype] = outbox, whole
+                every = jax.make_array_from_single_device_arrays((self.size, size), sharding, local)
+                self._outboxes[size, array.dtype] = outbox, every
             outbox, whole = self._outboxes[size, array.dtype]
             outbox[0, : array.size] = array.ravel()
             result = np.asarray(program(whole).addressable_data(0))

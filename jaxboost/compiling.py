@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,12 +15,9 @@ import numba
 
 @functools.cache
 def _digest(module_name: str) -> str:
-    """Hash a module's source and that of every jaxboost module it imports functions from."""
-    module = sys.modules[module_name]
-    functions = (getattr(value, "_defn", getattr(value, "py_func", value)) for value in list(vars(module).values()))
-    homes = {function.__module__ for function in functions if inspect.isfunction(function)}
-    imported = sorted(home for home in homes if home.startswith("jaxboost.") and home != module_name)
-    source = Path(inspect.getfile(module)).read_bytes()
+    """Hash a module's source and that of every jaxboost module that it imports names from."""
+    source = Path(inspect.getfile(sys.modules[module_name])).read_bytes()
+    imported = re.findall(r"^from (jaxboost\.[\w.]+) import", source.decode(), re.MULTILINE)
     return hashlib.sha256(source + "".join(map(_digest, imported)).encode()).hexdigest()[:12]
 
 
@@ -27,7 +25,7 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile a serial function that Python calls. It releases the GIL, so `threads.spread` can run many at once."""
     if function is None:
         return functools.partial(kernel, **options)
-    # Numba's cache watches only the kernel's own file; a digest in the name makes it follow callees too.
+    # Numba's cache watches only the kernel's own file; a digest in the name makes it follow imports too.
     function.__qualname__ += "_" + _digest(function.__module__)
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process

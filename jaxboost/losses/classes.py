@@ -18,7 +18,7 @@ def _is_class(y: jax.Array, n_classes: int) -> jax.Array:
 @objective(link=links.sigmoid)
 def logistic(pred: jax.Array, y: jax.Array) -> jax.Array:
     """The log-loss for ``y`` of 0 or 1, or a probability between them. The raw score is the log-odds of class 1."""
-    # This equals optax's sigmoid_binary_cross_entropy, and takes a quarter of its time by needing only one softplus.
+    # This equals optax's sigmoid_binary_cross_entropy, and is quicker for needing only one softplus.
     is_one = y > 0.5
     loss = jax.nn.softplus(jnp.where(is_one, -pred, pred)) + (jnp.where(is_one, 1.0, 0.0) - y) * pred
     return defined_for((y >= 0) & (y <= 1), loss)

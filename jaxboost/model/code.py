@@ -45,7 +45,8 @@ class HeldLink:
 
     def __init__(self, link: Any) -> None:
         is_plain = link is None or isinstance(link, MissingLink) or link_name(link) is not None
-        self.plain, self.own = (our_twin(link), None) if is_plain else (None, Code(link))
+        self.plain: Any = our_twin(link) if is_plain else None
+        self.own = None if is_plain else Code(link)
 
     @property
     def value(self) -> Any:

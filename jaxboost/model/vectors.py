@@ -7,15 +7,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from jaxboost.simd import splat
+
 BLOCK = 256  # rows: their labels fill eight AVX2 registers
 PART = 64  # rows in one vector. With a whole block in one, LLVM runs out of registers.
 FAN = 16  # thresholds that one value is compared with at once
 I8, I32, I64, F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
-
-
-def _splat(builder: Any, value: Any, width: int) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, width), ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, value, I32(0)), empty, ir.VectorType(I32, width)(None))
 
 
 def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -36,7 +33,7 @@ def count_below(_: Any, bounds: Any, first: Any, x: Any) -> Any:
         address, half, count = _addresses(context, builder, signature, args), FAN // 2, I64(0)
         for start in (0, half):
             some = builder.load(address(0, builder.add(args[1], I64(start)), ir.VectorType(F32, half)), align=4)
-            below = builder.fcmp_ordered("<", some, _splat(builder, args[2], half))
+            below = builder.fcmp_ordered("<", some, splat(builder, args[2], half))
             count = builder.add(count, builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(half)), I64)))
         return count
 
@@ -56,7 +53,7 @@ def count_all_below(_: Any, bounds: Any, first: Any, last: Any, step: Any, xs: A
                 cgutils.alloca_once_value(builder, integers(None)),
             )
             with cgutils.for_range_slice(builder, *args[1:4]) as (index, _):
-                below = builder.fcmp_ordered("<", _splat(builder, builder.load(address(0, index, F32)), width), x)
+                below = builder.fcmp_ordered("<", splat(builder, builder.load(address(0, index, F32)), width), x)
                 builder.store(builder.sub(builder.load(count), builder.sext(below, integers)), count)
             builder.store(builder.load(count), address(5, row, integers), align=4)
 
@@ -80,7 +77,7 @@ def run_tests(_: Any, tests: Any, first: Any, last: Any, masked: Any, columns: A
             start = builder.zext(builder.load(address(0, builder.mul(test, I64(2)), I32)), I64)
             fields = address(0, builder.add(builder.mul(test, I64(2)), I64(1)), I8)
             label, mask, limit, new = (
-                _splat(builder, builder.load(builder.gep(fields, [I64(i)])), PART) for i in range(4)
+                splat(builder, builder.load(builder.gep(fields, [I64(i)])), PART) for i in range(4)
             )
             for row, part in parts.items():
                 column, held = (

@@ -11,7 +11,7 @@ import numpy as np
 from jaxboost.cluster import Cluster
 from jaxboost.memory import aligned_zeros, shared_with_jax
 from jaxboost.objectives import passes, row_kernels
-from jaxboost.objectives.loss import Context, Loss
+from jaxboost.objectives.loss import Context, Loss, flattened, shaped_like
 from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.programs import padded_size
 from jaxboost.objectives.row_programs import RowPrograms
@@ -119,19 +119,12 @@ class HostScores:
         return self._of_all(sums[::2] + sums[1::2])
 
     def parameter_gradient(self) -> Any:
-        leaves, structure = jax.tree.flatten(self.context.params)
-        ends = np.cumsum([leaf.size for leaf in leaves])
-
         def add(_: Any, block: int, rows: slice, sums: np.ndarray) -> None:
-            gradient = self._by_xla(
-                passes.parameter_gradient, (), self._scores, block, np.int64(rows.stop - rows.start)
-            )
-            sums += np.concatenate([leaf.ravel() for leaf in gradient])
+            n_real = np.int64(rows.stop - rows.start)
+            sums += flattened(self._by_xla(passes.parameter_gradient, (), self._scores, block, n_real))
 
-        parts = np.split(self._of_all(self._sum(add, None, (ends[-1],))), ends[:-1])
-        return jax.tree.unflatten(
-            structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
-        )
+        params = self.context.params
+        return shaped_like(params, self._of_all(self._sum(add, None, flattened(params).shape)))
 
     def _derived(
         self, add: Add, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, dials: Dials, shape: Any

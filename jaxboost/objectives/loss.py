@@ -37,6 +37,18 @@ def _widened(leaf: Any) -> np.ndarray:
     return array.astype(np.float64) if array.dtype.kind == "f" else array
 
 
+def flattened(params: Any) -> np.ndarray:
+    """All the numbers in a pytree."""
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)])
+
+
+def shaped_like(params: Any, numbers: np.ndarray) -> Any:
+    """The inverse of `flattened`. JAX's own ``ravel_pytree`` would compile."""
+    leaves, structure = jax.tree.flatten(params)
+    parts = np.split(numbers, np.cumsum([leaf.size for leaf in leaves])[:-1])
+    return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
+
+
 def row_weight(targets: Targets) -> np.ndarray | None:
     """Each row's weight times its group's."""
     if targets.group_weight is None:

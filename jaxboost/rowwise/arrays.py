@@ -7,14 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
 
 from jaxboost.rowwise import indexing
-from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
+from jaxboost.rowwise.entries import Entries, Entry, Unsupported, constant_of, item_type
 from jaxboost.rowwise.functions import FUNCTIONS
 
 _FLOAT64 = np.dtype(np.float64)
 _LARGEST_ARRAY = 2**16
+_WHOLE = set(range(-16, 17))  # powers that are taken by multiplying
 _TOGETHER = 5  # entries whose polynomials take turns, so that none waits for its own last step
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
 _CALLS |= dict.fromkeys(["closed_call", "custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
@@ -38,7 +38,7 @@ def _pad(x: np.ndarray, value: np.ndarray, padding_config: Sequence[tuple[int, i
 
 
 def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
-    return x[..., *map(slice, start_indices, limit_indices, strides or [1] * x.ndim)]
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
 _MOVES: dict[str, Callable[..., Any]] = {
@@ -61,8 +61,8 @@ _MOVES: dict[str, Callable[..., Any]] = {
 
 
 @functools.cache
-def _traced(name: str, size: int) -> Any:
-    return jax.make_jaxpr(jax.vmap(FUNCTIONS[name]))(jax.ShapeDtypeStruct((size,), _FLOAT64))
+def _traced(name: str, n_operands: int, size: int) -> Any:
+    return jax.make_jaxpr(jax.vmap(FUNCTIONS[name]))(*[jax.ShapeDtypeStruct((size,), _FLOAT64)] * n_operands)
 
 
 def each(function: Callable[..., Entry], *arrays: Any) -> np.ndarray:
@@ -70,7 +70,7 @@ def each(function: Callable[..., Entry], *arrays: Any) -> np.ndarray:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
-def _fold(combine: Callable[[Entry, Entry], Entry], items: Sequence[Entry]) -> Entry:
+def _fold(combine: Callable[[Entry, Entry], Entry], items: np.ndarray) -> Entry:
     """By halves, so that few instructions wait for each other."""
     half = len(items) // 2
     return combine(_fold(combine, items[:half]), _fold(combine, items[half:])) if half else items[0]
@@ -85,7 +85,7 @@ def _along(x: np.ndarray, axes: Sequence[int], function: Callable[[np.ndarray], 
     return result
 
 
-def _needed(jaxpr: Any) -> list[JaxprEqn]:
+def _needed(jaxpr: Any) -> list[Any]:
     live, eqns = set(map(id, jaxpr.outvars)), []
     for eqn in reversed(jaxpr.eqns):
         if eqn.effects or not live.isdisjoint(map(id, eqn.outvars)):
@@ -108,7 +108,7 @@ class Arrays:
         known |= {var: self._constant(value, var.aval.dtype) for var, value in consts}
 
         def read(variables: Sequence[Any]) -> list[np.ndarray]:
-            return [self._constant(v.val, v.aval.dtype) if isinstance(v, Literal) else known[v] for v in variables]
+            return [self._constant(v.val, v.aval.dtype) if hasattr(v, "val") else known[v] for v in variables]
 
         for eqn in _needed(jaxpr):
             results = self._apply(eqn, read(eqn.invars))
@@ -123,7 +123,7 @@ class Arrays:
         self._entries.spend(np.size(value) // 4)
         return each(lambda number: self._entries.constant(number, dtype), np.asarray(value))
 
-    def _apply(self, eqn: JaxprEqn, inputs: list[np.ndarray]) -> Any:
+    def _apply(self, eqn: Any, inputs: list[np.ndarray]) -> Any:
         name, params, entries = eqn.primitive.name, eqn.params, self._entries
         if name in _CALLS:
             return self.run(params[_CALLS[name]], inputs)
@@ -143,8 +143,12 @@ class Arrays:
             return self._constant(np.indices(result.shape)[params["dimension"]], result.dtype)
         if name in ("empty", "empty2", "platform_index"):  # their values are never used
             return self._constant(np.zeros(result.shape), result.dtype)
+        if name == "pow" and len(exponents := set(map(constant_of, inputs[1].flat))) == 1 and exponents <= _WHOLE:
+            name, params, dtypes = "integer_pow", {"y": int(exponents.pop())}, dtypes[:1]
+            inputs = [np.broadcast_to(inputs[0], result.shape)]
         if name in FUNCTIONS:
-            return self._converted(self._function(name, self._converted(inputs[0], dtypes[0])), _FLOAT64, result.dtype)
+            wide = np.broadcast_arrays(*map(self._converted, inputs, dtypes))
+            return self._converted(self._function(name, wide), _FLOAT64, result.dtype)
         if name in ("gather", "scatter", "scatter-add"):
             inputs[1] = self._converted(inputs[1], dtypes[1], np.dtype(np.int64))
             return (indexing.gather if name == "gather" else indexing.scatter)(entries, eqn, *inputs)
@@ -185,13 +189,13 @@ class Arrays:
     def _converted(self, x: np.ndarray, dtype: np.dtype, result: np.dtype = _FLOAT64) -> np.ndarray:
         return x if dtype == result else each(functools.partial(self._entries.convert, dtype, result), x)
 
-    def _function(self, name: str, x: np.ndarray) -> np.ndarray:
+    def _function(self, name: str, operands: Sequence[np.ndarray]) -> np.ndarray:
         """Only here may a product and a sum be fused, so that a loss has the same value in every program."""
         self._entries.flags = ("contract",)
-        groups = np.array_split(x.ravel(), -(-x.size // _TOGETHER))
-        result = np.concatenate([self.run(_traced(name, len(group)), [group])[0] for group in groups])
+        groups = np.array_split(np.stack([x.ravel() for x in operands]), -(-operands[0].size // _TOGETHER), axis=1)
+        result = np.concatenate([self.run(_traced(name, *group.shape), list(group))[0] for group in groups])
         self._entries.flags = ()
-        return result.reshape(x.shape)
+        return result.reshape(operands[0].shape)
 
     def _dot(self, left: np.ndarray, right: np.ndarray, numbers: Any, dtype: np.dtype) -> np.ndarray:
         (summed, batch), add, multiply = numbers, *(self._rule(op, dtype) for op in ("add", "mul"))

@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+
+from jaxboost.simd import call
 
 Entry = Any  # an `ir.Value`
 
@@ -20,7 +22,8 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "add_any": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _INTEGER_INSTRUCTIONS = {"add": "add", "add_any": "add", "sub": "sub", "mul": "mul", "neg": "neg"}
 _INTEGER_INSTRUCTIONS |= {"and": "and_", "or": "or_", "xor": "xor", "not": "not_"}
-_INTRINSICS = {"abs": "fabs"} | {name: name for name in ("sqrt", "floor", "ceil", "pow", "sin", "cos")}
+_INTRINSICS = {"abs": "fabs"} | {name: name for name in ("sqrt", "floor", "ceil", "sin", "cos")}
+_LIBRARY = ("erf", "erfc", "lgamma", "tan", "atan", "asinh", "atanh")
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
 
 
@@ -34,12 +37,9 @@ def item_type(dtype: Any) -> ir.Type:
     return _TYPES[dtype]
 
 
-def _is_float(entry: Entry) -> bool:
-    return not isinstance(entry.type.element, ir.IntType)
-
-
-def _is_constant(entry: Entry) -> bool:
-    return isinstance(entry, ir.Constant)
+def constant_of(entry: Entry) -> Any:
+    """The number in every lane, or None if it is not known before the program runs."""
+    return entry.constant[0].constant if isinstance(entry, ir.Constant) else None
 
 
 class Entries:
@@ -77,7 +77,9 @@ class Entries:
                 self._arithmetic, _FLOAT_INSTRUCTIONS[name], self.constant(0, dtype), self.constant(1, dtype)
             )
         if is_float and name in _INTRINSICS:
-            return partial(self._intrinsic, _INTRINSICS[name])
+            return partial(call, builder, f"llvm.{_INTRINSICS[name]}")
+        if dtype == np.float64 and name in _LIBRARY:
+            return partial(self._by_lane, name)
         if not is_float and name in _INTEGER_INSTRUCTIONS:
             return getattr(builder, _INTEGER_INSTRUCTIONS[name])
         if name in _SHIFTS:
@@ -106,7 +108,7 @@ class Entries:
 
     def extreme(self, symbol: str, dtype: np.dtype, a: Entry, b: Entry) -> Entry:
         """The larger for ">" and the smaller for "<", and NaN if either is."""
-        a, b = (b, a) if _is_constant(b) else (a, b)  # so that the test for NaN is folded away
+        a, b = (b, a) if constant_of(b) is not None else (a, b)  # so that the test for NaN is folded away
         result = self.builder.select(self.compare(symbol, dtype, a, b), a, b)
         return self.builder.select(self.compare("!=", dtype, a, a), a, result)
 
@@ -118,7 +120,7 @@ class Entries:
         if result.kind == "b":
             return self.compare("!=", dtype, x, self.constant(0, dtype))
         if dtype.kind == "f" and result.kind != "f":
-            return self._intrinsic(f"fpto{'s' if result.kind == 'i' else 'u'}i.sat", x, result=kind)
+            return call(builder, f"llvm.fpto{'s' if result.kind == 'i' else 'u'}i.sat", x, result=kind)
         if dtype.kind != "f" and result.kind == "f":
             return (builder.sitofp if dtype.kind == "i" else builder.uitofp)(x, kind)
         if kind == x.type:
@@ -155,14 +157,17 @@ class Entries:
     def _composed_of_floats(self, dtype: np.dtype) -> dict[str, Callable[..., Entry]]:
         builder, one = self.builder, self.constant(1, dtype)
         return {
+            "polynomial": lambda x, *terms: reduce(
+                lambda total, c: builder.fadd(builder.fmul(total, x), c), terms[::-1]
+            ),
             "one_minus_square": lambda x: builder.fmul(builder.fadd(one, x), builder.fsub(one, x)),
             "neg": lambda x: x if x is self.constant(0, dtype) else builder.fneg(x),
-            "rsqrt": lambda x: builder.fdiv(one, self._intrinsic("sqrt", x)),
+            "rsqrt": lambda x: builder.fdiv(one, call(builder, "llvm.sqrt", x)),
             "is_finite": partial(self._is_finite, dtype),
         }
 
     def _is_finite(self, dtype: np.dtype, x: Entry) -> Entry:
-        answer = self.compare("<", dtype, self._intrinsic("fabs", x), self.constant(np.inf, dtype))
+        answer = self.compare("<", dtype, call(self.builder, "llvm.fabs", x), self.constant(np.inf, dtype))
         if not self._hopeful:
             return answer
         self.hopes_hold = self.builder.and_(self.hopes_hold, answer)
@@ -170,6 +175,8 @@ class Entries:
 
     def _arithmetic(self, instruction: str, zero: Entry, one: Entry, a: Entry, b: Entry) -> Entry:
         """Derivatives are full of constant zeros. Their product with anything is 0, even with infinity."""
+        if instruction == "fsub" and None not in (constant_of(a), constant_of(b)):  # as in the derivative of a power
+            return self._repeated(constant_of(a) - constant_of(b), a.type.element)
         if instruction in ("fadd", "fmul") and (a is zero or a is one):
             a, b = b, a
         if b is (one if instruction in ("fmul", "fdiv") else zero):
@@ -184,15 +191,14 @@ class Entries:
         beyond = instruction(instruction(x, most), self.constant(1, dtype))
         return self.builder.select(self.builder.icmp_unsigned(">", by, most), beyond, instruction(x, by))
 
-    def _intrinsic(self, name: str, *operands: Entry, result: ir.Type | None = None) -> Entry:
-        kind, module = operands[0].type, self.builder.module
-        if not all(operand.type == kind and _is_float(operand) for operand in operands):
-            raise Unsupported(name)
-        overloads = [kind] if result is None else [result, kind]
-        name = f"llvm.{name}" + "".join(f".v{self._lanes}{each.element.intrinsic_name}" for each in overloads)
-        if name not in module.globals:
-            ir.Function(module, ir.FunctionType(result or kind, [kind] * len(operands)), name)
-        return self.builder.call(module.globals[name], operands)
+    def _by_lane(self, name: str, x: Entry) -> Entry:
+        """A function of the C library."""
+        self.spend(self._lanes)
+        result = x
+        for lane in map(ir.IntType(32), range(self._lanes)):
+            value = call(self.builder, name, self.builder.extract_element(x, lane))
+            result = self.builder.insert_element(result, value, lane)
+        return result
 
     def _repeated(self, value: Any, item: ir.Type) -> Entry:
         value = int(value) if isinstance(item, ir.IntType) else float(value)

@@ -80,12 +80,21 @@ def cosh(x: jax.Array) -> jax.Array:
     return 0.5 * root * root + 0.5 / (root * root)
 
 
-FUNCTIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+def power(x: jax.Array, y: jax.Array) -> jax.Array:
+    """It loses as many bits as ``y * log(x)`` has before the point."""
+    size = lax.select((y == 0) | (lax.abs(x) == 1), 1.0, exp(y * _log(lax.abs(x), None)))
+    is_whole, is_even = lax.floor(y) == y, 2 * lax.floor(y / 2) == y
+    of_negative = lax.select(is_whole, lax.select(is_even, size, -size), lax.select(x == -np.inf, size, np.nan))
+    return lax.select(_bits(x) >= 0, size, lax.select(x == 0, lax.select(is_whole, of_negative, size), of_negative))
+
+
+FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     "exp": exp,
     "expm1": expm1,
     "log": lambda x: _log(x, None),
     "log1p": lambda x: _log(1 + x, x),
     "logistic": lambda x: 1 / (1 + exp(-x)),
+    "pow": power,
     "tanh": tanh,
     "cosh": cosh,
     "sinh": lambda x: tanh(x) * cosh(x),

@@ -12,6 +12,7 @@ from llvmlite import binding, ir
 from jaxboost.memory import data_address
 from jaxboost.rowwise.arrays import Arrays
 from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
+from jaxboost.simd import shuffle, splat
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
@@ -43,7 +44,7 @@ class Program:
         self._lanes = _register_lanes() * max(4 // one_row[0].size, 1)
         self._engine = _machine_code(_module(traced, len(rows), self._lanes, budget, hopeful))
         self._function = _SIGNATURE(self._engine.get_function_address("rows"))
-        self._table = ctypes.c_void_p * (len(self._inputs) + len(self._results))
+        self._table = ctypes.c_size_t * (len(self._inputs) + len(self._results))
 
     def __call__(self, rows: Sequence[Any], shared: Sequence[Any], out: Sequence[Any] = ()) -> list[np.ndarray]:
         """The results. The last ones go to the C-ordered arrays ``out``."""
@@ -120,30 +121,28 @@ class _Memory:
         self._pointer = builder.bitcast(address, self._stored.as_pointer())
 
     def read_shared(self) -> np.ndarray:
-        items = [self._builder.load(self._at(_I64(i), 1), align=1) for i in range(self._width)]
-        return self._entries([self._shuffle(item, item, [0] * self._lanes) for item in items])
+        items = [self._builder.load(self._builder.gep(self._pointer, [_I64(i)]), align=1) for i in range(self._width)]
+        return self._entries([splat(self._builder, item, self._lanes) for item in items])
 
     def read(self, row: Any) -> np.ndarray:
         width, size = self._width, self._lanes * self._width
         block = self._builder.load(self._at(self._builder.mul(row, _I64(width)), size), align=1)
-        return self._entries([self._shuffle(block, block, range(i, size, width)) for i in range(width)])
+        return self._entries([shuffle(self._builder, block, block, range(i, size, width)) for i in range(width)])
 
     def write(self, row: Any, result: np.ndarray) -> None:
         builder, width, lanes = self._builder, self._width, self._lanes
         parts = [builder.zext(entry, ir.VectorType(self._stored, lanes)) for entry in result.ravel()]
         while len(parts) > 1:
             pairs = zip(parts[::2], [*parts[1::2], parts[-1]])
-            parts = [self._shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
-        block = self._shuffle(parts[0], parts[0], [i * lanes + lane for lane in range(lanes) for i in range(width)])
+            parts = [shuffle(self._builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        block = shuffle(
+            self._builder, parts[0], parts[0], [i * lanes + lane for lane in range(lanes) for i in range(width)]
+        )
         builder.store(block, self._at(builder.mul(row, _I64(width)), lanes * width), align=1)
 
     def _at(self, position: Any, size: int) -> Any:
         vector = ir.VectorType(self._stored, size).as_pointer()
         return self._builder.bitcast(self._builder.gep(self._pointer, [position]), vector)
-
-    def _shuffle(self, first: Entry, second: Entry, positions: Sequence[int]) -> Entry:
-        mask = ir.VectorType(_I32, len(positions))([_I32(i) for i in positions])
-        return self._builder.shuffle_vector(first, second, mask)
 
     def _entries(self, vectors: list[Entry]) -> np.ndarray:
         array = np.empty(len(vectors), object)

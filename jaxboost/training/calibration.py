@@ -31,6 +31,9 @@ class Correction(NamedTuple):
     def of(self, f: np.ndarray) -> np.ndarray:
         return self.factor * f + self.shift
 
+    def part(self, share: float | np.ndarray) -> "Correction":
+        return Correction(1 - share * (1 - self.factor), share * self.shift)
+
 
 class Calibration:
     """One correction for all the boosters, whose validation scores it keeps corrected."""
@@ -60,6 +63,10 @@ class Calibration:
         shares = forest.moves / np.maximum(forest.moves.sum(0), 1)
         added = (shares * shift)[forest.tree_of_node] * ~forest.is_split[:, None]
         return replace(forest, value=forest.value * factor + added)
+
+    def keep_share(self, share: float) -> None:
+        """Make only this share of every correction."""
+        self._by_round = [correction.part(share) for correction in self._by_round]
 
     def held_out_scores(self, n_rounds: int) -> list[np.ndarray]:
         """Each booster's validation scores after that many rounds, corrected."""
@@ -91,7 +98,7 @@ class Calibration:
         # What helped while residuals were large must not outlive them: it shrinks with the reach, or is given up.
         extent = np.abs(now.of(mean) - mean) / reach + (1 - now.factor) * np.sqrt(variance)
         kept = _FURTHEST / np.maximum(extent if self._k <= FEW_OUTPUTS else extent.mean(), _FURTHEST)
-        options = [self._by_round[0], Correction(1 - kept * (1 - now.factor), kept * now.shift)]
+        options = [self._by_round[0], now.part(kept)]
         totals = np.nan_to_num([self._try(option) for option in options], nan=np.inf, posinf=np.inf)
         self._now, self._total = options[totals.argmin()], totals.min()
         is_few = self._k <= FEW_OUTPUTS

@@ -14,6 +14,7 @@ from jaxboost.training.settings import Settings
 
 _BLIND_ROUNDS = 100  # where the rows are too few to hold any out
 _ONE_FOLD_SHARE = 0.4  # of the final model; several folds have half of it together
+_BLEND_CORRECTION = 0.95  # a blend errs less than the folds' models, on which the correction was chosen
 
 
 def train_with_inside_rows(job: Job, settings: Settings) -> Model:
@@ -37,6 +38,7 @@ def train_with_inside_rows(job: Job, settings: Settings) -> Model:
         refit.rounds[-1] = refit.rounds[-1]._replace(params=corrected_params(refit, list(held)))
     if not (is_automatic(job.settings) and _can_blend(refit)):
         return loop.model(shares={refit: 1.0})
+    calibration.keep_share(_BLEND_CORRECTION)
     n_folds = len(loop.boosters)
     share = _ONE_FOLD_SHARE if n_folds == 1 else 0.5 / n_folds
     return loop.model(shares={refit: 1 - share * n_folds} | dict.fromkeys(loop.boosters, share))

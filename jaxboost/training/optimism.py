@@ -8,9 +8,9 @@ kinds of residual are taken on the same rows, so that the luck of those rows can
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
+from jaxboost.objectives.loss import flattened, shaped_like
 from jaxboost.objectives.scores import Scores
 from jaxboost.training.booster import Booster
 
@@ -22,14 +22,9 @@ def corrected_params(refit: Booster, folds: Sequence[tuple[Booster, np.ndarray, 
     """The last parameters of ``refit``. Each fold is a booster, the rows that it held out, and its scores for them."""
     job, n_rounds, raw = refit.job, len(refit.rounds), refit.train_scores()
     params = refit.params(n_rounds)
-    leaves, structure = jax.tree.flatten(params)
-    here = _flat(params)
+    here = flattened(params)
     if len(here) > _MOST_NUMBERS:
         return params
-
-    def tree(numbers: np.ndarray) -> Any:
-        parts = np.split(numbers, np.cumsum([leaf.size for leaf in leaves])[:-1])
-        return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves)])
 
     optimism, weight = np.zeros(len(here)), 0.0
     for booster, rows, held_raw in folds:
@@ -37,24 +32,20 @@ def corrected_params(refit: Booster, folds: Sequence[tuple[Booster, np.ndarray, 
         optimism += _gradient(held, held_raw, booster.params(n_rounds)) - _gradient(held, raw[rows], params)
         weight += held.divisor
     scores, nudges = job.engine.scores(job.loss.on(refit.rows.targets)), _NUDGE * (1 + np.abs(here))
-    slope, *nudged = (_gradient(scores, raw, tree(here + move)) for move in (0, *np.diag(nudges)))
+    slope, *nudged = (_gradient(scores, raw, shaped_like(params, here + move)) for move in (0, *np.diag(nudges)))
     hessian = (nudged - slope) / nudges[:, None] / scores.divisor
     if not np.isfinite([*hessian, optimism]).all() or np.linalg.eigvalsh(hessian)[0] <= 0:
         return params
     move = -np.linalg.solve(hessian, optimism / weight) / 2
-    before, after = (_loss(scores, tree(numbers)) for numbers in (here, here + move))
+    before, after = (_loss(scores, shaped_like(params, numbers)) for numbers in (here, here + move))
     expected = slope @ move / scores.divisor + move @ hessian @ move / 2
-    return tree(here + move) if abs(after - before - expected) <= move @ hessian @ move / 2 else params
-
-
-def _flat(params: Any) -> np.ndarray:
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(params)])
+    return shaped_like(params, here + move) if abs(after - before - expected) <= move @ hessian @ move / 2 else params
 
 
 def _gradient(scores: Scores, raw: np.ndarray, params: Any) -> np.ndarray:
     scores.reset(raw)
     scores.context = scores.loss.context(params)
-    return _flat(scores.parameter_gradient())
+    return flattened(scores.parameter_gradient())
 
 
 def _loss(scores: Scores, params: Any) -> float:

@@ -1,11 +1,10 @@
 """The compiled learner gives the same trees however its work is divided."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from pretended_processes import grow_in_parts
 from reference_learner import leaves, make_bins, make_derivatives
 
 from jaxboost.learner.cpu import learner as cpu
@@ -76,27 +75,14 @@ def test_a_small_pool_of_histograms_changes_no_split(problem, monkeypatch, slots
 def test_processes_grow_the_tree_of_all_their_rows(problem, spec):
     codes, weight, d = problem
     bins, parts = make_bins(codes, N_BINS, [20]), np.split(np.argsort(d.grad[:, 0]), [0, 900])
-    barrier, offered, calls = threading.Barrier(len(parts), timeout=60), [None] * len(parts), []
-
-    def process(rank):
-        def total(array):
-            offered[rank] = array
-            calls.append(rank)
-            barrier.wait()
-            result = np.sum(offered, axis=0, dtype=array.dtype)
-            barrier.wait()
-            return result
-
-        rows = parts[rank]
-        own = d._replace(grad=d.grad[rows], hess=d.hess[rows], in_sample=d.in_sample[rows])
-        return CpuLearner(bins.take(rows), weight[rows], spec, 1 + rank % 2, total).grow(own)
-
+    grown, n_sums = grow_in_parts(
+        lambda rows, total: CpuLearner(bins.take(rows), weight[rows], spec, 1 + len(rows) % 2, total), d, parts
+    )
     expected, expected_leaf = CpuLearner(bins, weight, spec, 1).grow(d)
-    with ThreadPoolExecutor(len(parts)) as pool:
-        for rows, (tree, leaf) in zip(parts, pool.map(process, range(len(parts)))):
-            assert_same_tree(tree, expected)
-            np.testing.assert_array_equal(leaf, expected_leaf[rows])
-    assert calls.count(0) <= 2 + (spec.max_leaves or spec.max_depth)
+    for rows, (tree, leaf) in zip(parts, grown):
+        assert_same_tree(tree, expected)
+        np.testing.assert_array_equal(leaf, expected_leaf[rows])
+    assert n_sums <= 2 + (spec.max_leaves or spec.max_depth)
 
 
 def test_the_most_bins_and_many_outputs():

@@ -1,12 +1,10 @@
 """The vectorised learner grows the compiled learner's trees, without waiting for the device or wasting its memory."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import jax
 import numpy as np
 import pytest
 from hosted_learner import HostedXlaLearner
+from pretended_processes import grow_in_parts
 from reference_learner import make_bins, make_derivatives
 
 from jaxboost.learner.cpu.learner import CpuLearner
@@ -55,27 +53,14 @@ def test_processes_grow_the_tree_of_all_their_rows(problem):
     bins, weight, d = problem
     parts = np.split(np.argsort(d.grad[:, 0]), [0])
     parts += np.split(parts.pop(), [3900])
-    barrier, offered, calls = threading.Barrier(len(parts), timeout=300), [None] * len(parts), []
-
-    def process(rank):
-        def total(array):
-            offered[rank] = array
-            calls.append(rank)
-            barrier.wait()
-            result = np.sum(offered, axis=0, dtype=array.dtype)
-            barrier.wait()
-            return result
-
-        rows = parts[rank]
-        own = d._replace(grad=d.grad[rows], hess=d.hess[rows], in_sample=d.in_sample[rows])
-        return HostedXlaLearner(bins.take(rows), SPEC, weight[rows], total).grow(own)
-
+    grown, n_sums = grow_in_parts(
+        lambda rows, total: HostedXlaLearner(bins.take(rows), SPEC, weight[rows], total), d, parts
+    )
     expected, expected_leaf = HostedXlaLearner(bins, SPEC, weight).grow(d)
-    with ThreadPoolExecutor(len(parts)) as pool:
-        for rows, (tree, leaf) in zip(parts, pool.map(process, range(len(parts)))):
-            jax.tree.map(np.testing.assert_array_equal, tree, expected)
-            np.testing.assert_array_equal(leaf, expected_leaf[rows])
-    assert calls.count(0) == 2 + SPEC.max_depth
+    for rows, (tree, leaf) in zip(parts, grown):
+        jax.tree.map(np.testing.assert_array_equal, tree, expected)
+        np.testing.assert_array_equal(leaf, expected_leaf[rows])
+    assert n_sums == 2 + SPEC.max_depth
 
 
 def test_growing_never_waits_for_the_device(problem):

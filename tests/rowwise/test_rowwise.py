@@ -50,9 +50,20 @@ def test_functions_are_within_a_few_units_in_the_last_place(ours, reference):
     np.testing.assert_allclose(result, reference(x), rtol=8 * 2.0**-53, atol=4e-308)
 
 
+def test_powers():
+    rng = np.random.default_rng(0)
+    x, y = (
+        grid.ravel()
+        for grid in np.meshgrid([*SPECIAL, *rng.normal(size=50) * 9], [*SPECIAL, *rng.normal(size=9), 2, -3])
+    )
+    program, _ = compiled(lambda x, y: (x**y, x**2.0, x**-1.0, 2.0**y, x**1.5), [x, y])
+    for ours, theirs in zip(program([x, y], []), (x**y, x * x, 1 / x, 2.0**y, x**1.5), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-13, atol=4e-308)
+
+
 def test_arithmetic_keeps_nan_and_infinity():
     a, b = (grid.ravel() for grid in np.meshgrid([*SPECIAL, 2.5, -0.3], [*SPECIAL, 2.5, -3.0]))
-    functions = [jnp.maximum, jnp.minimum, jnp.divide, jnp.power, jnp.less, jnp.not_equal, jnp.greater_equal]
+    functions = [jnp.maximum, jnp.minimum, jnp.divide, jnp.less, jnp.not_equal, jnp.greater_equal]
     unary = [jnp.sign, jnp.abs, jnp.isfinite, jnp.isnan, jnp.floor, jnp.ceil, jax.lax.rsqrt, jnp.square, jax.nn.relu]
     unary += [lambda x: x**-3, lambda x: x**5, lambda x: x.astype(np.int32), lambda x: x.astype(bool)]
     assert_like_xla(lambda a, b: [*(f(a, b) for f in functions), *(f(a) for f in unary), jnp.clip(a, -1, b)], [a, b])
@@ -85,6 +96,8 @@ BY_ROW = {
     ).sum(),
     "branches": lambda p, i, w: jax.lax.cond(p[0] > 0, lambda: p.min() ** 2, lambda: jnp.cosh(p).mean()),
     "shared branch": lambda p, i, w: jax.lax.switch(w.size % 2 + (w[0, 0] > 0), [jnp.sin, jnp.exp, jnp.cos], p).sum(),
+    "special": lambda p, i, w: (jax.scipy.special.log_ndtr(9 * p) + jnp.arctan(p)).sum() * jax.lax.lgamma(i + 7.5),
+    "powers": lambda p, i, w: (p**3.0 + jnp.exp(p) ** w[0, 0] + jnp.abs(w[1, 1]) ** p + p**i).sum(),
     "stopped": lambda p, i, w: jax.checkpoint(lambda p: (jax.lax.stop_gradient(p) * p**2).sum())(p) + jnp.any(p > i),
     "einsum": lambda p, i, w: jnp.einsum("ij,ik,k->", w * p[:, None], jnp.outer(p, p), p) * jax.nn.one_hot(i, 3)[1],
 }
@@ -150,7 +163,7 @@ def test_a_failed_hope_spoils_every_result(row):
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: jax.lax.lgamma(x),
+        lambda x: jax.lax.digamma(x),
         lambda x: jnp.sort(x),
         lambda x: jnp.abs(x * 1j),
         lambda x: x.astype(jnp.bfloat16).astype(float),

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from problems import NOISE, NOISE_NEW, X_NEW, Y_NEW, N, X, Y, gaussian, l1, poisson, scaled, signal, squared
+from scipy import optimize, stats
 
 import jaxboost as jb
 
@@ -125,3 +126,16 @@ def test_a_continued_model_keeps_its_first_rounds():
     continued = jb.train(squared, X, Y, init_model=first)
     np.testing.assert_array_equal(continued.predict(X, n_estimators=3), first.predict(X))
     assert continued.best_score == continued.history["valid"]["loss"][continued.n_estimators - 1]
+
+
+@pytest.mark.parametrize("seed", [4, 5])
+def test_a_learned_dispersion_is_not_shrunk_by_overfitting(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(5000, 5))
+    mean = np.exp(1 + 0.6 * X[:, 0] + 0.5 * np.sin(2 * X[:, 1]) + 0.4 * (X[:, 2] > 0) * X[:, 3])
+    y = rng.poisson(mean * rng.gamma(5, 0.2, len(X)))
+    oracle = optimize.minimize_scalar(
+        lambda a: -stats.nbinom.logpmf(y, 1 / a, 1 / (1 + mean * a)).sum(), bounds=(0.01, 1)
+    )
+    learned = np.exp(jb.train(jb.losses.negative_binomial, X, y).loss_params["log_dispersion"])
+    assert learned == pytest.approx(oracle.x, rel=0.07)  # on training residuals alone it is a fifth too low

@@ -7,20 +7,21 @@ import math
 
 from jaxboost.learner.cpu.native import F64, I32, I64, callee, clear, helper
 from jaxboost.learner.cpu.search import draft_of, offer
-from jaxboost.learner.cpu.state import LEFT, RIGHT, UNSEEN, Scratch, State
+from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK
+from jaxboost.learner.policy import (
+    DOUBT_ALLOWED,
+    FEW_LEVELS,
+    LEFT,
+    LEVEL_COST,
+    NOISE_SPREAD,
+    POWER_STEPS,
+    PRIOR_ROWS,
+    RARE_ROWS,
+    RIGHT,
+    UNSEEN,
+)
 
-FEW_LEVELS = 8
-RARE_ROWS = 7.0  # levels with less curvature than this many average rows move as one, with the node's own step
-PRIOR_ROWS = 100.0  # any other level's step is shrunk to the node's as if by this many rows
-# The share by which a level is shrunk is its doubt. The side with less doubt may have this much in all...
-DOUBT_ALLOWED = 8.0
-# ...times the square of the levels' spread, where that is above this multiple of the spread of pure noise.
-NOISE_SPREAD = 0.8
-# Free grouping fits noise better than a threshold does. When features are compared, each level beyond two (up to
-# FEW_LEVELS more) costs this share of what a leaf gains on noise.
-LEVEL_COST = 0.8
-POWER_STEPS = 3
 RARE = -1  # stands for the rare levels in a list of bins
 
 

@@ -10,7 +10,8 @@ from jaxboost.learner.cpu.native import call, callee, clear, helper
 from jaxboost.learner.cpu.quantise import choose_units
 from jaxboost.learner.cpu.sampling import TREE_FEATURES, sample_features
 from jaxboost.learner.cpu.search import adopt_best_draft
-from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, UNSEEN, Scratch, State
+from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State
+from jaxboost.learner.policy import UNSEEN
 
 TASKS_PER_THREAD = 8
 PIECE_COST = 2  # a piece must take this many cycles for each number of the histogram that it is added to

@@ -13,7 +13,8 @@ from numba.extending import intrinsic
 from jaxboost.learner.cpu.jobs import lock, unlock
 from jaxboost.learner.cpu.native import call, callee, clear
 from jaxboost.learner.cpu.state import Scratch, State
-from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS, emit_repeat, shuffle
+from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS
+from jaxboost.simd import shuffle, splat
 
 _index = cgutils.intp_t
 
@@ -70,7 +71,7 @@ def _cumulate(typing_context, planes, cells, n_cells, n_lanes, keep, width):
                     lane = builder.add(first_lane, _index(i))
                     with builder.if_then(builder.icmp_signed("<", lane, n_lanes), likely=True):
                         target = _block_at(builder, planes, builder.add(builder.mul(lane, plane), first_bin))
-                        kept = builder.and_(builder.load(target), emit_repeat(builder, keep))
+                        kept = builder.and_(builder.load(target), splat(builder, keep, BLOCK))
                         builder.store(builder.add(kept, vector), target)
 
     return types.none(planes, cells, types.int64, types.int64, types.int32, width), generate

@@ -12,12 +12,12 @@ from jaxboost.learner.cpu.histogram import build_kernel
 from jaxboost.learner.cpu.jobs import Team
 from jaxboost.learner.cpu.native import address_of
 from jaxboost.learner.cpu.panels import lay_out
-from jaxboost.learner.cpu.quantise import dither_table, headroom, quantise_kernel
+from jaxboost.learner.cpu.quantise import dither_table, quantise_kernel
 from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
+from jaxboost.learner.policy import FEW_LEVELS, MAX_ROWS, count_rows, headroom
 
-MAX_ROWS = 2**30  # every row adds at least 1 to an int32
 POOL_BYTES = 64 * 2**20  # for histograms, unless MIN_SLOTS of them need more, up to MAX_POOL_BYTES
 MAX_POOL_BYTES = 2**30
 BATCH_BYTES = 2**21  # histograms that are worked on together stay in the cache
@@ -44,9 +44,7 @@ class CpuLearner:
         n_threads: int,
         total: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        n_rows = bins.n_rows if total is None else int(total(np.array([bins.n_rows], np.int64))[0])
-        if n_rows > MAX_ROWS:
-            raise ValueError(f"Trees grow on at most {MAX_ROWS:,} rows, but there are {n_rows:,}. Train on a sample.")
+        n_rows = count_rows(bins.n_rows, total)
         if weight is not None and np.shape(weight) != (bins.n_rows,):
             raise ValueError(f"weight must have shape ({bins.n_rows},), but it has {np.shape(weight)}.")
         self._total, self._n_threads = total, n_threads
@@ -181,7 +179,7 @@ def _allocate_nodes(s: State, capacity: int, n_threads: int) -> None:
 
 
 def _allocate_scratch(s: State, w: Scratch, n_cells: int) -> None:
-    longest = max(int(s.plane.max(initial=0)) + BLOCK, 2**categories.FEW_LEVELS)
+    longest = max(int(s.plane.max(initial=0)) + BLOCK, 2**FEW_LEVELS)
     w.allocate(cells=n_cells * s.width, added=s.n_lanes, scores=longest, order=longest)
     w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
     w.allocate(vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))

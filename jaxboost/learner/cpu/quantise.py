@@ -16,11 +16,10 @@ from jaxboost.learner.cpu.native import callee, helper
 from jaxboost.learner.cpu.rows import select_rows
 from jaxboost.learner.cpu.sampling import mix
 from jaxboost.learner.cpu.state import Scratch, State
-from jaxboost.learner.cpu.vectors import BLOCK, emit_repeat
+from jaxboost.learner.cpu.vectors import BLOCK
+from jaxboost.learner.policy import DITHER_BELOW
+from jaxboost.simd import call, splat
 
-# A gradient of fewer units is rounded at random, without bias, so that a small signal beside outliers survives.
-# Larger ones are rounded to the nearest, which keeps equal rows equal.
-DITHER_BELOW = 16.0
 DITHER_PERIOD = 4096
 
 
@@ -28,11 +27,6 @@ def dither_table(n_outputs: int) -> np.ndarray:
     """Evenly spaced offsets in (-0.5, 0.5), shuffled and repeated. Each run of rows reads them from a random start."""
     period = (np.random.default_rng(0).permutation(DITHER_PERIOD) + 0.5) / DITHER_PERIOD - 0.5
     return np.resize(period, DITHER_PERIOD + max(DITHER_PERIOD, n_outputs))
-
-
-def headroom(n_rows: int) -> float:
-    """What a lane may sum to so that it fits an int32 after each row is rounded up, and its size was a little low."""
-    return (2.0**31 - 1 - n_rows) / 1.001
 
 
 @helper
@@ -66,18 +60,11 @@ def _round(typing_context, target, source, per_unit, count, least, dither, dithe
             def at(pointer):
                 return builder.bitcast(builder.gep(pointer, [start]), kind(pointer.type.pointee).as_pointer())
 
-            def apply(name, value):
-                name = f"llvm.{name}.f32" if size == 1 else f"llvm.{name}.v{size}f32"
-                function = cgutils.get_or_insert_function(
-                    builder.module, ir.FunctionType(value.type, [value.type]), name
-                )
-                return builder.call(function, [value])
-
             source, per_unit, dither = (builder.load(at(args[i]), align=4) for i in (1, 2, 5))
-            least, below = (args[i] if size == 1 else emit_repeat(builder, args[i], size) for i in (4, 6))
+            least, below = (args[i] if size == 1 else splat(builder, args[i], size) for i in (4, 6))
             value = builder.fmul(source, per_unit)
-            is_small = builder.fcmp_ordered("<", apply("fabs", value), below)
-            value = apply("rint", builder.select(is_small, builder.fadd(value, dither), value))
+            is_small = builder.fcmp_ordered("<", call(builder, "llvm.fabs", value), below)
+            value = call(builder, "llvm.rint", builder.select(is_small, builder.fadd(value, dither), value))
             value = builder.select(builder.fcmp_ordered(">", value, least), value, least)
             builder.store(builder.fptosi(value, kind(cgutils.int32_t)), at(args[0]), align=4)
 

@@ -14,8 +14,9 @@ from numba.extending import intrinsic
 from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.jobs import becomes_leader, dismiss, run_job
 from jaxboost.learner.cpu.native import U16, U32, address_of, as_integers, call, callee, helper, prefetch
-from jaxboost.learner.cpu.state import LEFT, Scratch, State
-from jaxboost.learner.cpu.vectors import emit_repeat
+from jaxboost.learner.cpu.state import Scratch, State
+from jaxboost.learner.policy import LEFT
+from jaxboost.simd import splat
 
 MAX_SHARD_ROWS = 2**16
 BLOCK_ROWS = 768  # rows that are summed at a time; that loop looks up to so many past a segment, to prefetch
@@ -89,7 +90,7 @@ def _part_block(typing_context, rows, bins, lowest, span, shuffles, front, back)
         octets, halves = ir.VectorType(cgutils.int8_t, 16), ir.VectorType(ir.IntType(16), 8)
         bins = builder.load(builder.bitcast(bins, ir.VectorType(bins.type.pointee, 8).as_pointer()), align=1)
         lowest, last = (
-            emit_repeat(builder, builder.trunc(x, halves.element)) for x in (lowest, builder.sub(span, span.type(1)))
+            splat(builder, builder.trunc(x, halves.element), 8) for x in (lowest, builder.sub(span, span.type(1)))
         )
         goes_left = builder.icmp_unsigned("<=", builder.sub(builder.zext(bins, halves), lowest), last)
         mask = builder.zext(builder.bitcast(goes_left, cgutils.int8_t), cgutils.intp_t)

@@ -4,9 +4,10 @@ import numpy as np
 
 from jaxboost.learner.cpu.native import I32, call, call_for_float, callee, helper
 from jaxboost.learner.cpu.sampling import THRESHOLDS, mix, split_noise, uniform
-from jaxboost.learner.cpu.state import UNSEEN, Scratch, State
+from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK, find
 from jaxboost.learner.gain import GAIN_TOLERANCE
+from jaxboost.learner.policy import UNSEEN
 
 
 @helper

@@ -10,8 +10,6 @@ from jaxboost.learner.cpu.vectors import NarrowVectors, Vectors
 
 # State.stage: what the kernels do next. In distributed training, Python sums over processes between two stages.
 START, SEARCH, FINISH, DONE, OUT_OF_NODES = range(5)
-# State.missing_left
-RIGHT, LEFT, UNSEEN = range(3)
 
 
 class State(Struct):
@@ -121,7 +119,7 @@ class State(Struct):
     right: I32
     feature: I32
     threshold: I32
-    missing_left: U8
+    missing_left: U8  # policy.RIGHT, LEFT or UNSEEN
     n_words: int
     categories: U32
     gain: F64

@@ -17,6 +17,7 @@ from numba.core.typing.templates import AttributeTemplate, bound_function, infer
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from jaxboost.learner.cpu.native import Pointer
+from jaxboost.simd import shuffle, splat
 
 BLOCK = 8  # numbers in a vector
 INTEGERS = ir.VectorType(cgutils.int32_t, BLOCK)
@@ -39,16 +40,6 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.scalar).get_value_type(), BLOCK))
 
 
-def shuffle(builder, first, second, indices):
-    """The items at ``indices`` of two LLVM vectors laid end to end."""
-    return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(indices))(list(indices)))
-
-
-def emit_repeat(builder, number, size=BLOCK):
-    first = builder.insert_element(ir.VectorType(number.type, size)(None), number, cgutils.int32_t(0))
-    return shuffle(builder, first, first, [0] * size)
-
-
 def _vector_among(*kinds):
     return next((kind for kind in kinds if isinstance(kind, _Vector)), None)
 
@@ -57,7 +48,7 @@ def _operands(context, builder, signature, args):
     """Every argument as a vector: a number is repeated."""
     vector = _vector_among(*signature.args, signature.return_type)
     for value, kind in zip(args, signature.args):
-        yield value if kind == vector else emit_repeat(builder, context.cast(builder, value, kind, vector.scalar))
+        yield value if kind == vector else splat(builder, context.cast(builder, value, kind, vector.scalar), BLOCK)
 
 
 def _larger(builder, a, b):
@@ -133,8 +124,8 @@ def _side_loader(vector):
 
         def generate(context, builder, signature, args):
             block = builder.load(builder.bitcast(args[0], INTEGERS.as_pointer()), align=4)
-            left = builder.add(block, emit_repeat(builder, args[1]))
-            sides = left, builder.sub(emit_repeat(builder, args[2]), left)
+            left = builder.add(block, splat(builder, args[1], BLOCK))
+            sides = left, builder.sub(splat(builder, args[2], BLOCK), left)
             floats = [builder.sitofp(side, context.get_value_type(vector)) for side in sides]
             return context.make_tuple(builder, signature.return_type, floats)
 

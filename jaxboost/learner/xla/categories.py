@@ -1,4 +1,4 @@
-"""Search a categorical feature by the rules of the compiled learner, which explains the constants."""
+"""Search a categorical feature by the rules of `policy`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxboost.learner.cpu import categories as policy
+from jaxboost.learner import policy
 from jaxboost.learner.xla.histogram import unpack
 from jaxboost.learner.xla.placement import resized
-from jaxboost.learner.xla.scoring import UNSEEN, Node, Offer
+from jaxboost.learner.xla.scoring import Node, Offer
 
 
 class _Candidates(NamedTuple):
@@ -85,7 +85,7 @@ def search_categories(node: Node, cells: jax.Array, unknown: jax.Array) -> Offer
         cost=policy.LEVEL_COST * node.rules.noise_gain * freedom,
         left=left[best],
         threshold=jnp.int32(0),
-        missing=jnp.where(seen[0], goes_left[0].astype(jnp.int32), UNSEEN),
+        missing=jnp.where(seen[0], goes_left[0].astype(jnp.int32), policy.UNSEEN),
         categories=jnp.stack([_bit_set((seen & side)[1:], plan.n_category_words) for side in (goes_left, ~goes_left)]),
         may_swap=may_swap,
     )

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost.learner.interface import Array, Tree
+from jaxboost.learner.policy import LEFT, UNSEEN
 from jaxboost.learner.xla import histogram
 from jaxboost.learner.xla.histogram import Rows
 from jaxboost.learner.xla.placement import BY_ROWS, WHOLE, Placement, resized
 from jaxboost.learner.xla.plan import Features, Plan, Rules
-from jaxboost.learner.xla.scoring import LEFT, UNSEEN
 from jaxboost.learner.xla.search import Limits, Split, best_split
 from jaxboost.learner.xla.sums import by_slot, floats_by_slot
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxboost.learner.cpu.quantise import DITHER_BELOW
 from jaxboost.learner.interface import Array
+from jaxboost.learner.policy import DITHER_BELOW
 from jaxboost.learner.xla import draws
 from jaxboost.learner.xla.placement import resized
 from jaxboost.learner.xla.plan import Plan

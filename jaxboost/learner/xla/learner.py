@@ -7,9 +7,8 @@ import jax
 import numpy as np
 
 from jaxboost.data.bins import Bins, SparseCodes
-from jaxboost.learner.cpu.learner import MAX_ROWS
-from jaxboost.learner.cpu.quantise import headroom
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
+from jaxboost.learner.policy import count_rows, headroom
 from jaxboost.learner.xla import growth
 from jaxboost.learner.xla.histogram import Rows
 from jaxboost.learner.xla.placement import Placement
@@ -24,13 +23,7 @@ class XlaLearner:
 
     Arrays of rows have the length ``placement.size(n)``: the leaves that it returns are padded, and the derivatives
     that it takes may be. Use it with 64-bit types enabled.
-
-    Args:
-        bins: the training rows.
-        weight: their weights, or None for 1 each.
-        spec: the settings of all its trees.
-        placement: the devices that share the rows.
-        total: sums an array over the processes of a distributed fit, which then all grow the same trees.
+    ``placement`` has the devices that share the rows, and the other arguments are those of `CpuLearner`.
     """
 
     def __init__(
@@ -43,11 +36,7 @@ class XlaLearner:
     ) -> None:
         if spec.max_leaves is not None or spec.max_depth > MAX_DEPTH or isinstance(bins.codes, SparseCodes):
             raise NotImplementedError(f"XlaLearner grows depth-wise, to a depth of {MAX_DEPTH}, on dense bins.")
-        n_rows = bins.n_rows if total is None else int(total(np.array([bins.n_rows], np.int64))[0])
-        if n_rows > MAX_ROWS:
-            raise ValueError(
-                f"A tree can be grown on at most {MAX_ROWS:,} rows, but there are {n_rows:,}. Sample them."
-            )
+        n_rows = count_rows(bins.n_rows, total)
         self._spec, self._placement, self._total, self._headroom = spec, placement, total, headroom(n_rows)
         self._plan, features = lay_out(bins.binning, spec, placement)
         self._features, self._size = placement.put(features), placement.size(bins.n_rows)

@@ -9,8 +9,6 @@ from jaxboost.learner import gain
 from jaxboost.learner.xla.histogram import unpack
 from jaxboost.learner.xla.plan import Plan, Rules
 
-RIGHT, LEFT, UNSEEN = range(3)  # where a split sends missing values
-
 
 class Offer(NamedTuple):
     """One feature's best split of a node."""

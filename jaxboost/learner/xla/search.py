@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxboost.learner.interface import Array
+from jaxboost.learner.policy import UNSEEN
 from jaxboost.learner.xla import draws
 from jaxboost.learner.xla.categories import search_categories
 from jaxboost.learner.xla.histogram import unpack
 from jaxboost.learner.xla.plan import Features, Plan, Rules
-from jaxboost.learner.xla.scoring import UNSEEN, Node, Offer
+from jaxboost.learner.xla.scoring import Node, Offer
 
 
 class Limits(NamedTuple):
