@@ -19,24 +19,27 @@ class _Helper:
         self._wake, self._done = threading.Lock(), threading.Lock()
         self._wake.acquire()
         self._done.acquire()
-        self._work: Callable[[], None] | None = None
+        self._work: list[Callable[[], None]] = []  # empty once it is done
         threading.Thread(target=self._serve, name="jaxboost", daemon=True).start()
 
     def start(self, work: Callable[[], None]) -> None:
         """``work`` must not raise."""
-        self._work = work
+        self._work.append(work)
         self._wake.release()
 
     def finish(self) -> None:
         """Wait for the work, or take it back if the thread has not yet woken."""
-        if not self._wake.acquire(blocking=False):
+        if self._wake.acquire(blocking=False):
+            self._work.clear()
+        while self._work:
             self._done.acquire()
-        self._work = None
 
     def _serve(self) -> None:
-        while self._wake.acquire() and self._work:
-            self._work()
-            self._done.release()
+        while self._wake.acquire():
+            self._work[0]()
+            self._work.clear()
+            if self._done.locked():  # else an earlier signal was never waited for, and still stands
+                self._done.release()
 
 
 _idle: list[_Helper] = []  # the last is the warmest
@@ -81,8 +84,11 @@ def spread(task: Callable[[int], object], n_tasks: int, n_threads: int) -> None:
     for helper in helpers:
         helper.start(work)
     work(0)
-    for helper in helpers:
-        helper.finish()
-        _idle.append(helper)
+    while helpers:
+        try:
+            helpers[-1].finish()
+            _idle.append(helpers.pop())
+        except KeyboardInterrupt as interrupt:
+            errors.append(interrupt)
     if errors:
         raise errors[0]

@@ -1,3 +1,6 @@
+import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +40,28 @@ def test_an_error_is_raised_once_no_task_is_running(failing, kind):
     with pytest.raises(kind):
         spread(task, 2, 2)
     assert ended == [1 - failing]
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_an_interrupt_while_waiting_is_raised_once_no_task_is_running():
+    script = """
+import signal, threading, time
+from jaxboost.threads import spread
+barrier, ended = threading.Barrier(2), []
+def task(i):
+    if barrier.wait() >= 0 and i:
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.05)
+        ended.append(i)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for _ in range(3):
+    try:
+        spread(task, 2, 2)
+    except KeyboardInterrupt:
+        print(len(ended), threading.active_count(), end=" ")
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1 2 2 2 3 2 "
 
 
 def test_nested_and_concurrent_calls():

@@ -133,13 +133,15 @@ class HostScores:
         if self._held[0] is not dials:  # many passes share them
             self._held = dials, np.array(dials), bool(np.isfinite(dials.cap).any() or dials.pull.any())
         _, stacked, steers = self._held
-        careful = self._needs_care or (steers and options[1:] in ((), ("rough",)))
-        if not careful and self._programs.find(fn, options, (stacked, self.context), careful=False):
+        # The test of a full Hessian's blocks would hide a NaN.
+        careful = self._needs_care or "full" in options or (steers and (fn is passes.slopes or "rough" in options))
+        is_tried = not careful and self._programs.find(fn, options, (stacked, self.context), careful=False) is not None
+        if is_tried:
             sums = self._sum(add, self._pass(fn, options, move, stacked, careful=False), shape)
             if np.abs(sums).max() < passes.LARGEST:
                 return sums
         sums = self._sum(add, self._pass(fn, options, move, stacked), shape)
-        self._needs_care |= not careful and bool(np.isfinite(sums).all())  # else the move just left the domain
+        self._needs_care |= is_tried and bool(np.isfinite(sums).all())  # else the move just left the domain
         return sums
 
     def _pass(

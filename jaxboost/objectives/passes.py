@@ -163,8 +163,8 @@ def derivatives(
         # Splits need every row's block to be semi-definite, and leaves only their sum.
         safe = cross if treatment == "exact" else jnp.where(is_semidefinite(h)[:, None], cross, 0.0)
         both = [jnp.hstack(parts) for parts in zip(both, (safe, cross), strict=True)]
-    guard, both = loss.careful or kind == "full", both[: n_curvatures(kind, treatment)]
-    return terms, *(_finite(x, guard).astype(jnp.float32) for x in (g * (dials.scale * dials.unit), *both))
+    both = both[: n_curvatures(kind, treatment)]
+    return terms, *(_finite(x, loss.careful).astype(jnp.float32) for x in (g * (dials.scale * dials.unit), *both))
 
 
 def surroundings(

@@ -12,9 +12,6 @@ from jaxboost.objectives.loss import POSITION, Loss
 from jaxboost.rowwise.entries import Unsupported
 from jaxboost.rowwise.program import Program
 
-# In instructions. The short budget compiles about as quickly as XLA does; many rows pay for the long one.
-_SHORT_BUDGET, _LONG_BUDGET, _MANY_ROWS = 5000, 20_000, 4000
-
 
 class RowPrograms:
     """Finds the programs for the rows of ``loss``, which are passed to them up to ``size`` at a time."""
@@ -41,7 +38,7 @@ class RowPrograms:
 
     def _compile(self, fn: Callable[..., Any], options: tuple[str, ...], shared: Any, careful: bool) -> Program | None:
         loss, (leaves, structure) = copy.copy(self._loss), jax.tree.flatten(shared)
-        loss.careful, budget = careful, _LONG_BUDGET if loss.n >= _MANY_ROWS else _SHORT_BUDGET
+        loss.careful = careful
 
         def flat(by_row: list[jax.Array], leaves: list[jax.Array]) -> list[jax.Array]:
             (scores, *columns), (*more, context) = by_row, jax.tree.unflatten(structure, leaves)
@@ -51,9 +48,9 @@ class RowPrograms:
         def build() -> Program | None:
             try:
                 with programs.precise():
-                    return Program(flat, self.inputs(np.empty((0, loss.k)), slice(0)), leaves, budget, not careful)
+                    return Program(flat, self.inputs(np.empty((0, loss.k)), slice(0)), leaves, not careful)
             except Unsupported:
                 return None
 
         kinds = tuple(self._columns), structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        return programs.kept((loss.key, fn, options, careful, budget, kinds), build)
+        return programs.kept((loss.key, fn, options, careful, kinds), build)

@@ -129,13 +129,19 @@ class Start:
         quantiles, spread = self._hints()
         for value in (0.0, quantiles[0], 1.0, 0.5, spread, -1.0, quantiles[-1] + spread, quantiles[-2] - spread):
             self.move_to(np.full(self.loss.k, value))
-            if np.isfinite(float(self.scores.value())):
+            if np.isfinite(float(self.scores.value())) and not (value and self._is_singular()):
                 return self._try_per_output([quantiles[0], np.log(spread), spread])
         self.base = np.zeros(self.loss.k)
         self.scores.reset(self._raw + np.random.default_rng(0).normal(size=(self.loss.n, self.loss.k)))
         self.undefined = bool(np.isfinite(float(self.scores.value())))
         if not self.undefined:
             raise diagnosis.not_finite(self.scores, "at every start value that was tried")
+
+    def _is_singular(self) -> bool:
+        """Whether the loss is finite here only by rounding, as the correlation with a constant other than 0 may be."""
+        halves, size = np.arange(self.loss.n, dtype=np.int32) % 2, np.abs(self.base) * [[0.0], [1.0]]
+        here, near, far = (float(self.scores.value(Move(halves, step * size))) for step in (0.0, 1e-10, 1e-4))
+        return abs(near - here) > abs(far - here) / 2 + 1e-9 * abs(here)
 
     def _try_per_output(self, values: list[float]) -> None:
         """A brief coordinate search for coupled rows, where each trial costs a whole pass."""

@@ -152,7 +152,7 @@ class Arrays:
         if name in ("gather", "scatter", "scatter-add"):
             inputs[1] = self._converted(inputs[1], dtypes[1], np.dtype(np.int64))
             return (indexing.gather if name == "gather" else indexing.scatter)(entries, eqn, *inputs)
-        if name == "dot_general":
+        if name == "dot_general" and result.dtype.kind != "b":
             left, right = (self._converted(x, dtype, result.dtype) for x, dtype in zip(inputs, dtypes, strict=True))
             return self._dot(left, right, params["dimension_numbers"], result.dtype)
         if (operation := _REDUCTIONS.get(name.removeprefix("reduce_"))) and name.startswith("reduce_"):
@@ -160,10 +160,15 @@ class Arrays:
             return _along(inputs[0], params["axes"], lambda items: _fold(combine, items))
         if (operation := _REDUCTIONS.get(name.removeprefix("cum"))) and name.startswith("cum"):
             return self._running(self._rule(operation, result.dtype), inputs[0], **params)
+        if name in ("argmax", "argmin"):
+            find = functools.partial(entries.position, ">" if name == "argmax" else "<", dtypes[0], result.dtype)
+            return _along(inputs[0], params["axes"], find)
         if name != "select_n" and len(set(dtypes)) != 1:
             raise Unsupported(name)
         rule = entries.rule(name, dtypes[-1], result.dtype, params)
-        return each(self._once((name, dtypes[-1], result.dtype, params.get("y")), rule), *inputs)
+        return each(
+            self._once((name, dtypes[-1], result.dtype, params.get("y"), params.get("rounding_method")), rule), *inputs
+        )
 
     def _branch(self, index: np.ndarray, inputs: list[np.ndarray], branches: Any, platforms: Any) -> list[np.ndarray]:
         if platforms:
@@ -184,7 +189,7 @@ class Arrays:
         return emit
 
     def _rule(self, name: str, dtype: np.dtype) -> Callable[..., Entry]:
-        return self._once((name, dtype, dtype, None), self._entries.rule(name, dtype, dtype, {}))
+        return self._once((name, dtype, dtype, None, None), self._entries.rule(name, dtype, dtype, {}))
 
     def _converted(self, x: np.ndarray, dtype: np.dtype, result: np.dtype = _FLOAT64) -> np.ndarray:
         return x if dtype == result else each(functools.partial(self._entries.convert, dtype, result), x)

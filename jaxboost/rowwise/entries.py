@@ -1,11 +1,12 @@
 """JAX's elementwise primitives on one entry of a row, which is an LLVM vector with a lane for each of several rows."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from jax.lax import RoundingMethod
 from llvmlite import ir
 
 from jaxboost.simd import call
@@ -19,7 +20,7 @@ _TYPES = {
     **{np.dtype(f"{kind}{size}"): ir.IntType(8 * size) for kind in "iu" for size in (1, 2, 4, 8)},
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_FLOAT_INSTRUCTIONS = {"add": "fadd", "add_any": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_FLOAT_INSTRUCTIONS = {"add": "fadd", "add_any": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem"}
 _INTEGER_INSTRUCTIONS = {"add": "add", "add_any": "add", "sub": "sub", "mul": "mul", "neg": "neg"}
 _INTEGER_INSTRUCTIONS |= {"and": "and_", "or": "or_", "xor": "xor", "not": "not_"}
 _INTRINSICS = {"abs": "fabs"} | {name: name for name in ("sqrt", "floor", "ceil", "sin", "cos")}
@@ -78,6 +79,12 @@ class Entries:
             )
         if is_float and name in _INTRINSICS:
             return partial(call, builder, f"llvm.{_INTRINSICS[name]}")
+        if name == "round":
+            return partial(
+                call,
+                builder,
+                "llvm.rint" if params["rounding_method"] == RoundingMethod.TO_NEAREST_EVEN else "llvm.round",
+            )
         if dtype == np.float64 and name in _LIBRARY:
             return partial(self._by_lane, name)
         if not is_float and name in _INTEGER_INSTRUCTIONS:
@@ -112,6 +119,19 @@ class Entries:
         result = self.builder.select(self.compare(symbol, dtype, a, b), a, b)
         return self.builder.select(self.compare("!=", dtype, a, a), a, result)
 
+    def position(self, symbol: str, dtype: np.dtype, result: np.dtype, items: Sequence[Entry]) -> Entry:
+        """That of the first `extreme` item."""
+        self.spend(5 * len(items))
+        builder, best, position = (
+            self.builder,
+            reduce(partial(self.extreme, symbol, dtype), items),
+            self.constant(0, result),
+        )
+        for i, item in reversed(list(enumerate(items))):
+            is_best = builder.or_(self.compare("==", dtype, item, best), self.compare("!=", dtype, item, item))
+            position = builder.select(is_best, self.constant(i, result), position)
+        return position
+
     def clamp(self, dtype: np.dtype, low: Entry, x: Entry, high: Entry) -> Entry:
         return self.extreme("<", dtype, high, self.extreme(">", dtype, low, x))
 
@@ -144,7 +164,13 @@ class Entries:
                 return x if n else one
             return multiply(x, power(x, n - 1)) if n % 2 else power(multiply(x, x), n // 2)
 
+        def remainder(x: Entry, by: Entry) -> Entry:  # LLVM leaves a divisor of 0 or -1 undefined
+            is_zero, size = self.compare("==", dtype, by, zero), multiply(by, sign(by))
+            rest = (builder.srem if dtype.kind == "i" else builder.urem)(x, builder.select(is_zero, one, size))
+            return builder.select(is_zero, x, rest)
+
         return {
+            "rem": remainder,
             "max": partial(self.extreme, ">", dtype),
             "min": partial(self.extreme, "<", dtype),
             "clamp": partial(self.clamp, dtype),
@@ -179,7 +205,7 @@ class Entries:
             return self._repeated(constant_of(a) - constant_of(b), a.type.element)
         if instruction in ("fadd", "fmul") and (a is zero or a is one):
             a, b = b, a
-        if b is (one if instruction in ("fmul", "fdiv") else zero):
+        if b is {"fadd": zero, "fsub": zero, "fmul": one, "fdiv": one}.get(instruction):
             return a
         if instruction == "fmul" and (a is zero or b is zero):
             return zero

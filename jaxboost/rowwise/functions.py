@@ -90,6 +90,7 @@ def power(x: jax.Array, y: jax.Array) -> jax.Array:
 
 FUNCTIONS: dict[str, Callable[..., jax.Array]] = {
     "exp": exp,
+    "exp2": lambda x: exp(x * math.log(2)),
     "expm1": expm1,
     "log": lambda x: _log(x, None),
     "log1p": lambda x: _log(1 + x, x),

@@ -62,7 +62,7 @@ def gather(entries: Entries, eqn: Any, operand: np.ndarray, indices: np.ndarray)
 def scatter(entries: Entries, eqn: Any, operand: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
     """Add the updates, or with the primitive "scatter" put them in place."""
     numbers, dtype, result = eqn.params["dimension_numbers"], eqn.outvars[0].aval.dtype, operand.copy()
-    if dtype.kind == "b":
+    if dtype.kind == "b" or (eqn.primitive.name == "scatter" and getattr(eqn.params["update_jaxpr"], "eqns", None)):
         raise Unsupported(eqn.primitive)
     window = iter(updates.shape[axis] for axis in numbers[0])
     sizes = [1 if axis in (*numbers[1], *numbers[3]) else next(window) for axis in range(operand.ndim)]

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,9 @@ from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
 from jaxboost.simd import shuffle, splat
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+# Beyond these, LLVM takes longer than XLA to compile, and soon far longer.
+_MOST_INSTRUCTIONS, _WIDEST_ROW = 6000, 128
+_TILE = 8  # columns
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -25,7 +28,6 @@ class Program:
         fn: takes two lists of arrays, and returns arrays. Build the program where float64 is on.
         rows: arrays like those that it will get, with any number of rows.
         shared: arrays like those that every row reads.
-        budget: about the most instructions that it may unroll to.
         hopeful: take ``jnp.isfinite`` to be true, which lets a log-sum-exp and its derivative share their
             exponentials. If it is false on some row, every result of the call is NaN.
 
@@ -34,15 +36,23 @@ class Program:
     """
 
     def __init__(
-        self, fn: Callable[..., Any], rows: Sequence[Any], shared: Sequence[Any], budget: int, hopeful: bool = False
+        self, fn: Callable[..., Any], rows: Sequence[Any], shared: Sequence[Any], hopeful: bool = False
     ) -> None:
         one_row = [jax.ShapeDtypeStruct((1, *array.shape[1:]), array.dtype) for array in rows]
         traced = jax.make_jaxpr(fn)(one_row, [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in shared])
+        if any(aval.size > _WIDEST_ROW for aval in (*one_row, *traced.out_avals)):
+            raise Unsupported("a wide row")
         self._results = [(aval.shape[1:], aval.dtype) for aval in traced.out_avals]
         self._inputs = [aval.dtype for aval in traced.in_avals]
-        # A short row has little to do while it waits for a result, so several registers of rows take turns.
-        self._lanes = _register_lanes() * max(4 // one_row[0].size, 1)
-        self._engine = _machine_code(_module(traced, len(rows), self._lanes, budget, hopeful))
+        # A short function has little to do while it waits for a result, so several registers of rows take turns.
+        for n_registers, most in ((4, 400), (2, 700), (1, _MOST_INSTRUCTIONS)):
+            self._lanes = n_registers * _register_lanes()
+            try:
+                self._engine = _machine_code(_module(traced, len(rows), self._lanes, most, hopeful))
+                break
+            except Unsupported:
+                if n_registers == 1:
+                    raise
         self._function = _SIGNATURE(self._engine.get_function_address("rows"))
         self._table = ctypes.c_size_t * (len(self._inputs) + len(self._results))
 
@@ -87,7 +97,7 @@ def _module(traced: Any, n_by_row: int, lanes: int, budget: int, hopeful: bool) 
     (n_rows, table), start = function.args, function.append_basic_block()
     builder, avals, n_inputs = ir.IRBuilder(start), [*traced.in_avals, *traced.out_avals], len(traced.in_avals)
     entries = Entries(builder, lanes, budget, hopeful)
-    entries.spend(2 * sum(aval.size for aval in avals))
+    entries.spend(3 * sum(aval.size for aval in avals))
     arrays = [
         _Memory(builder, builder.load(builder.gep(table, [_I64(i)])), aval, lanes) for i, aval in enumerate(avals)
     ]
@@ -111,7 +121,7 @@ def _module(traced: Any, n_by_row: int, lanes: int, budget: int, hopeful: bool) 
 
 
 class _Memory:
-    """An array, read and written as entries. A block of rows is moved whole, and shuffled into its columns."""
+    """An array, read and written as entries. A tile of rows is moved whole, and shuffled into its columns."""
 
     def __init__(self, builder: ir.IRBuilder, address: Any, aval: Any, lanes: int) -> None:
         if not aval.size:
@@ -125,24 +135,36 @@ class _Memory:
         return self._entries([splat(self._builder, item, self._lanes) for item in items])
 
     def read(self, row: Any) -> np.ndarray:
-        width, size = self._width, self._lanes * self._width
-        block = self._builder.load(self._at(self._builder.mul(row, _I64(width)), size), align=1)
-        return self._entries([shuffle(self._builder, block, block, range(i, size, width)) for i in range(width)])
+        builder, vectors = self._builder, []
+        for width, pointers in self._tiles(row):
+            tile = self._joined([builder.load(pointer, align=1) for pointer in pointers])
+            vectors += [shuffle(builder, tile, tile, range(i, self._lanes * width, width)) for i in range(width)]
+        return self._entries(vectors)
 
     def write(self, row: Any, result: np.ndarray) -> None:
-        builder, width, lanes = self._builder, self._width, self._lanes
-        parts = [builder.zext(entry, ir.VectorType(self._stored, lanes)) for entry in result.ravel()]
+        builder, lanes, entries = self._builder, self._lanes, iter(result.ravel())
+        for width, pointers in self._tiles(row):
+            tile = self._joined([builder.zext(next(entries), ir.VectorType(self._stored, lanes)) for _ in range(width)])
+            by_row = np.arange(width * lanes).reshape(width, lanes).T.reshape(len(pointers), -1)
+            for pointer, positions in zip(pointers, by_row.tolist(), strict=True):
+                builder.store(shuffle(builder, tile, tile, positions), pointer, align=1)
+
+    def _tiles(self, row: Any) -> Iterator[tuple[int, list[Any]]]:
+        """For each few columns, their number and the runs of memory that hold them. LLVM is slow on long vectors."""
+        builder, lanes = self._builder, self._lanes
+        first = builder.gep(self._pointer, [builder.mul(row, _I64(self._width))])
+        for column in range(0, self._width, _TILE):
+            width = min(_TILE, self._width - column)
+            size, n_runs = (width * lanes, 1) if width == self._width else (width, lanes)
+            runs = (builder.gep(first, [_I64(column + lane * self._width)]) for lane in range(n_runs))
+            yield width, [builder.bitcast(run, ir.VectorType(self._stored, size).as_pointer()) for run in runs]
+
+    def _joined(self, parts: list[Entry]) -> Entry:
+        """Vectors of one length laid end to end, and maybe some more."""
         while len(parts) > 1:
             pairs = zip(parts[::2], [*parts[1::2], parts[-1]])
             parts = [shuffle(self._builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-        block = shuffle(
-            self._builder, parts[0], parts[0], [i * lanes + lane for lane in range(lanes) for i in range(width)]
-        )
-        builder.store(block, self._at(builder.mul(row, _I64(width)), lanes * width), align=1)
-
-    def _at(self, position: Any, size: int) -> Any:
-        vector = ir.VectorType(self._stored, size).as_pointer()
-        return self._builder.bitcast(self._builder.gep(self._pointer, [position]), vector)
+        return parts[0]
 
     def _entries(self, vectors: list[Entry]) -> np.ndarray:
         array = np.empty(len(vectors), object)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxboost.data.targets import Targets
 from jaxboost.objectives.loss import flattened, shaped_like
 from jaxboost.objectives.scores import Scores
 from jaxboost.training.booster import Booster
@@ -26,12 +27,17 @@ def corrected_params(refit: Booster, folds: Sequence[tuple[Booster, np.ndarray, 
     if len(here) > _MOST_NUMBERS:
         return params
 
+    def scores_of(targets: Targets) -> Scores:
+        scores = job.engine.scores(job.loss.on(targets))
+        scores.context = scores.loss.context(params, refit.first + n_rounds - 1, job.settings.random_state)
+        return scores
+
     optimism, weight = np.zeros(len(here)), 0.0
     for booster, rows, held_raw in folds:
-        held = job.engine.scores(job.loss.on(refit.rows.targets.take(rows)))
+        held = scores_of(refit.rows.targets.take(rows))
         optimism += _gradient(held, held_raw, booster.params(n_rounds)) - _gradient(held, raw[rows], params)
         weight += held.divisor
-    scores, nudges = job.engine.scores(job.loss.on(refit.rows.targets)), _NUDGE * (1 + np.abs(here))
+    scores, nudges = scores_of(refit.rows.targets), _NUDGE * (1 + np.abs(here))
     slope, *nudged = (_gradient(scores, raw, shaped_like(params, here + move)) for move in (0, *np.diag(nudges)))
     hessian = (nudged - slope) / nudges[:, None] / scores.divisor
     if not np.isfinite([*hessian, optimism]).all() or np.linalg.eigvalsh(hessian)[0] <= 0:
@@ -44,10 +50,10 @@ def corrected_params(refit: Booster, folds: Sequence[tuple[Booster, np.ndarray, 
 
 def _gradient(scores: Scores, raw: np.ndarray, params: Any) -> np.ndarray:
     scores.reset(raw)
-    scores.context = scores.loss.context(params)
+    scores.context = scores.context._replace(params=scores.loss.put(params))
     return flattened(scores.parameter_gradient())
 
 
 def _loss(scores: Scores, params: Any) -> float:
-    scores.context = scores.loss.context(params)
+    scores.context = scores.context._replace(params=scores.loss.put(params))
     return float(scores.value()) / scores.divisor

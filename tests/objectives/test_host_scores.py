@@ -18,7 +18,8 @@ from jaxboost.objectives.terrain import Terrain, survey
 CASES = {
     "softmax": (lambda p, y: jax.nn.logsumexp(p) - p[y], 5, "probe", "smooth"),
     "unused NaN": (lambda p, y: jnp.where(y > 0, y * jnp.log(y / jnp.exp(p[0])), 0), 1, "diagonal", "two-sided"),
-    "infinite bound": (lambda p, y: jnp.where(jnp.isfinite(1 / y), p - y, p).sum() ** 2, 2, "full", "exact"),
+    "infinite bound": (lambda p, y: jnp.where(jnp.isfinite(1 / y), p - y, p).sum() ** 2, 2, "diagonal", "exact"),
+    "full": (lambda p, y: p.sum() ** 2 + jnp.where(y > 0, (p[0] - jnp.log(y)) ** 2, 0), 2, "full", "smooth"),
     "overflow": (lambda p, y: jnp.exp(40 * p[0]) - y * p[0], 1, "diagonal", "smooth"),
     "kinked": (lambda p, y: jnp.sqrt((p - y) ** 2).sum(), 2, "diagonal", "rough"),
 }

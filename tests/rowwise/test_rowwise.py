@@ -21,11 +21,11 @@ def precise():
         yield
 
 
-def compiled(of_row, rows, shared=(), budget=50_000, **options):
+def compiled(of_row, rows, shared=(), **options):
     def batch(rows, shared):
         return jax.tree.leaves(jax.vmap(lambda *row: of_row(*row, *shared))(*rows))
 
-    return Program(batch, rows, shared, budget, **options), batch
+    return Program(batch, rows, shared, **options), batch
 
 
 def assert_like_xla(of_row, rows, shared=(), rtol=1e-12):
@@ -65,7 +65,16 @@ def test_arithmetic_keeps_nan_and_infinity():
     a, b = (grid.ravel() for grid in np.meshgrid([*SPECIAL, 2.5, -0.3], [*SPECIAL, 2.5, -3.0]))
     functions = [jnp.maximum, jnp.minimum, jnp.divide, jnp.less, jnp.not_equal, jnp.greater_equal]
     unary = [jnp.sign, jnp.abs, jnp.isfinite, jnp.isnan, jnp.floor, jnp.ceil, jax.lax.rsqrt, jnp.square, jax.nn.relu]
-    unary += [lambda x: x**-3, lambda x: x**5, lambda x: x.astype(np.int32), lambda x: x.astype(bool)]
+    functions += [lambda a, b: jnp.stack([a, b, a]).argmax(), lambda a, b: jnp.stack([b, a]).argmin(), jnp.remainder]
+    unary += [
+        jnp.round,
+        jax.lax.round,
+        jnp.exp2,
+        lambda x: x**-3,
+        lambda x: x**5,
+        lambda x: x.astype(np.int32),
+        lambda x: x.astype(bool),
+    ]
     assert_like_xla(lambda a, b: [*(f(a, b) for f in functions), *(f(a) for f in unary), jnp.clip(a, -1, b)], [a, b])
 
 
@@ -76,7 +85,11 @@ def test_other_types(dtype):
     def of_row(a, b):
         results = [a * b, a + b, a > b, jnp.maximum(a, b), jnp.abs(a), a.astype(np.int16), a.astype(float), a / 3]
         results += [jnp.exp(a / 70), jnp.where(a == b, a, b), a.astype(np.float32)]
-        return results + ([] if dtype in (bool, np.float32) else [a << b, a >> b, a ^ b, ~a, jnp.sign(a), a**3])
+        return results + (
+            []
+            if dtype in (bool, np.float32)
+            else [a << b, a >> b, a ^ b, ~a, jnp.sign(a), a**3, a % b, jax.lax.rem(a, b)]
+        )
 
     assert_like_xla(of_row, [a, b], rtol=1e-6)
 
@@ -98,6 +111,7 @@ BY_ROW = {
     "shared branch": lambda p, i, w: jax.lax.switch(w.size % 2 + (w[0, 0] > 0), [jnp.sin, jnp.exp, jnp.cos], p).sum(),
     "special": lambda p, i, w: (jax.scipy.special.log_ndtr(9 * p) + jnp.arctan(p)).sum() * jax.lax.lgamma(i + 7.5),
     "powers": lambda p, i, w: (p**3.0 + jnp.exp(p) ** w[0, 0] + jnp.abs(w[1, 1]) ** p + p**i).sum(),
+    "pieces": lambda p, i, w: jnp.piecewise(p, [p < 0, p > 1], [jnp.sin, jnp.square, 0.5]).sum() * p[p.argmax()],
     "stopped": lambda p, i, w: jax.checkpoint(lambda p: (jax.lax.stop_gradient(p) * p**2).sum())(p) + jnp.any(p > i),
     "einsum": lambda p, i, w: jnp.einsum("ij,ik,k->", w * p[:, None], jnp.outer(p, p), p) * jax.nn.one_hot(i, 3)[1],
 }
@@ -134,6 +148,13 @@ def test_drawn_functions(steps, width, n_rows):
     assert_like_xla(jax.value_and_grad(fn), list(np.random.default_rng(n_rows).normal(size=(2, n_rows, width))))
 
 
+@pytest.mark.parametrize("width", [8, 9, 19, 70])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, bool])
+def test_wide_rows(width, dtype):
+    x = np.random.default_rng(0).integers(0, 3, (37, width)).astype(dtype)
+    assert_like_xla(lambda x: (x[::-1], x.sum()), [x])
+
+
 def test_results_go_where_they_are_asked_to_and_no_further():
     x = np.arange(120.0).reshape(40, 3)[:, ::-1]
     program, _ = compiled(lambda x: (x.sum(), 2 * x), [x])
@@ -168,6 +189,9 @@ def test_a_failed_hope_spoils_every_result(row):
         lambda x: jnp.abs(x * 1j),
         lambda x: x.astype(jnp.bfloat16).astype(float),
         lambda x: x[:0].sum(),
+        lambda x: jnp.tile(x, 100),
+        lambda x: jnp.dot(x > 0, x > -1),
+        lambda x: x.at[0].apply(jnp.exp),
         lambda x: jax.random.normal(jax.random.key(0)) * x,
         lambda x: jax.lax.while_loop(lambda v: v.sum() < 9, lambda v: 2 * v, x),
         lambda x: (jax.debug.print("{}", x), x)[1],
@@ -176,4 +200,4 @@ def test_a_failed_hope_spoils_every_result(row):
 )
 def test_what_is_left_to_xla(fn):
     with pytest.raises(Unsupported):
-        compiled(fn, [np.ones((9, 3))], budget=5000)
+        compiled(fn, [np.ones((9, 3))])
