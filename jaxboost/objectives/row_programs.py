@@ -12,6 +12,9 @@ from jaxboost.objectives.loss import POSITION, Loss
 from jaxboost.rowwise.entries import Unsupported
 from jaxboost.rowwise.program import Program
 
+# In instructions. A longer program takes longer to compile than XLA does, as would the derivatives of a longer value.
+_BUDGET, _VALUE_BUDGET = 6000, 2000
+
 
 class RowPrograms:
     """Finds the programs for the rows of ``loss``, which are passed to them up to ``size`` at a time."""
@@ -38,7 +41,7 @@ class RowPrograms:
 
     def _compile(self, fn: Callable[..., Any], options: tuple[str, ...], shared: Any, careful: bool) -> Program | None:
         loss, (leaves, structure) = copy.copy(self._loss), jax.tree.flatten(shared)
-        loss.careful = careful
+        loss.careful, budget = careful, _VALUE_BUDGET if fn is passes.values else _BUDGET
 
         def flat(by_row: list[jax.Array], leaves: list[jax.Array]) -> list[jax.Array]:
             (scores, *columns), (*more, context) = by_row, jax.tree.unflatten(structure, leaves)
@@ -48,7 +51,7 @@ class RowPrograms:
         def build() -> Program | None:
             try:
                 with programs.precise():
-                    return Program(flat, self.inputs(np.empty((0, loss.k)), slice(0)), leaves, not careful)
+                    return Program(flat, self.inputs(np.empty((0, loss.k)), slice(0)), leaves, budget, not careful)
             except Unsupported:
                 return None
 

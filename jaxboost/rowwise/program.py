@@ -15,8 +15,7 @@ from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
 from jaxboost.simd import shuffle, splat
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-# Beyond these, LLVM takes longer than XLA to compile, and soon far longer.
-_MOST_INSTRUCTIONS, _WIDEST_ROW = 6000, 128
+_WIDEST_ROW = 128  # LLVM's time grows faster than the number of loads and stores
 _TILE = 8  # columns
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 
@@ -28,6 +27,7 @@ class Program:
         fn: takes two lists of arrays, and returns arrays. Build the program where float64 is on.
         rows: arrays like those that it will get, with any number of rows.
         shared: arrays like those that every row reads.
+        budget: about the most instructions that it may unroll to.
         hopeful: take ``jnp.isfinite`` to be true, which lets a log-sum-exp and its derivative share their
             exponentials. If it is false on some row, every result of the call is NaN.
 
@@ -36,7 +36,7 @@ class Program:
     """
 
     def __init__(
-        self, fn: Callable[..., Any], rows: Sequence[Any], shared: Sequence[Any], hopeful: bool = False
+        self, fn: Callable[..., Any], rows: Sequence[Any], shared: Sequence[Any], budget: int, hopeful: bool = False
     ) -> None:
         one_row = [jax.ShapeDtypeStruct((1, *array.shape[1:]), array.dtype) for array in rows]
         traced = jax.make_jaxpr(fn)(one_row, [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in shared])
@@ -45,7 +45,7 @@ class Program:
         self._results = [(aval.shape[1:], aval.dtype) for aval in traced.out_avals]
         self._inputs = [aval.dtype for aval in traced.in_avals]
         # A short function has little to do while it waits for a result, so several registers of rows take turns.
-        for n_registers, most in ((4, 400), (2, 700), (1, _MOST_INSTRUCTIONS)):
+        for n_registers, most in ((4, 400), (2, 700), (1, budget)):
             self._lanes = n_registers * _register_lanes()
             try:
                 self._engine = _machine_code(_module(traced, len(rows), self._lanes, most, hopeful))

@@ -25,7 +25,7 @@ def compiled(of_row, rows, shared=(), **options):
     def batch(rows, shared):
         return jax.tree.leaves(jax.vmap(lambda *row: of_row(*row, *shared))(*rows))
 
-    return Program(batch, rows, shared, **options), batch
+    return Program(batch, rows, shared, 6000, **options), batch
 
 
 def assert_like_xla(of_row, rows, shared=(), rtol=1e-12):
