@@ -1,9 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Compiling is most of the tests' time. `.ci/run` sets XLA_FLAGS to nothing for its second Python.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 # The first example pays for compiling, so no deadline can hold.
 settings.register_profile(

@@ -20,6 +20,7 @@ _FEW_OUTPUTS = 4  # as many as three conjugate directions can sort out
 SETTLED = 2e-6  # in reaches: a step toward the start value that is this short is the last
 _RAREST = 100.0
 _RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
+_FEW_ROWS = 12_000
 _OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
 
 
@@ -112,6 +113,8 @@ class SafeStep(NewtonStep):
         if least is None:  # noise must not carry a leaf beyond the radius, which a quadratic loss does not have
             least = _LEAST_CHILD * self._rarity * min(1.0, 8 * terrain.bend) ** 2
             classes = 1 if terrain.rough else min(max(len(mean_hess) - 1, 1), 3)
+            if not terrain.rough and self.penalties.reg_lambda is None:  # the default ridge is too weak for few rows
+                least *= min(max(_FEW_ROWS / self.n_rows, 1.0), 2.0)
             least = min(least * classes, self.n_rows / 20)
         return self._ridge_rows * mean_hess, least * sum(mean_hess.tolist()), 0.0
 
