@@ -27,10 +27,10 @@ PUBLISHED = {
     "wine": (0.91, 0.95),
     "yacht": (0.20, 0.16),
 }
-# Plain fits of growing length, and then ones that are calibrated on inside folds.
+# Fits of growing length: plain, with smooth trees, and calibrated on inside folds.
 SHORT_FITS = [
     {"learning_rate": 0.2, "n_estimators": n_rounds, **more}
-    for more in ({}, {"early_stopping_rounds": 20, "max_depth": 5, "random_thresholds": 4})
+    for more in ({}, {"max_depth": 8, "random_thresholds": 1, "reg_lambda": 25}, {"early_stopping_rounds": 20})
     for n_rounds in (10, 15, 20, 26, 34, 50, 75, 110)
 ]
 
@@ -77,7 +77,7 @@ def ngboost(X, y):
 
 
 def race(names, n_threads):
-    """On the first split, time ngboost, the default fit, and the first of `SHORT_FITS` to match its test loss."""
+    """On the first split, time ngboost, the default fit, and the first fit in order that matches its test loss."""
     clock = time.process_time if n_threads == 1 else time.perf_counter
 
     def run(fit, train, test):
@@ -91,18 +91,18 @@ def race(names, n_threads):
 
     print("| set | ngboost | seconds | default | seconds | times faster | first match | seconds | times faster |")
     print("|---" * 9 + "|")
+    totals = np.zeros(3)
     for name in names:
         split = next(splits(name, 1))
         goal, peer_seconds = run(ngboost, *split)
-        run(ours(), *split)  # compiles
-        results = [run(ours(), *split)]
-        for settings in SHORT_FITS:
-            shortest = run(ours(**settings), *split)
-            if shortest[0] <= goal:
-                results.append(shortest)
-                break
+        run(ours(max_depth=2, early_stopping_rounds=1), *split)  # compiles
+        match = next((each for each in [*SHORT_FITS, {}] if run(ours(**each), *split)[0] <= goal), None)
+        results = [run(ours(), *split), (np.nan, np.inf) if match is None else run(ours(**match), *split)]
+        totals += peer_seconds, results[0][1], results[1][1]
         cells = [f"{loss:.2f} | {seconds:.2f} | {peer_seconds / seconds:.1f}" for loss, seconds in results]
-        print(f"| {name} | {goal:.2f} | {peer_seconds:.1f} | {' | '.join([*cells, 'none | |'][:2])} |", flush=True)
+        print(f"| {name} | {goal:.2f} | {peer_seconds:.1f} | {' | '.join(cells)} |", flush=True)
+    cells = [f"| {seconds:.2f} | {totals[0] / seconds:.1f}" for seconds in totals[1:]]
+    print(f"| all | | {totals[0]:.1f} | {' | '.join(cells)} |")
 
 
 def main():

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import xgboost
 from sklearn.metrics import ndcg_score
-from sklearn.model_selection import GroupKFold, KFold, train_test_split
+from sklearn.model_selection import GroupKFold, RepeatedKFold, train_test_split
 
 import jaxboost as jb
 from jaxboost import losses
@@ -41,11 +41,9 @@ def cox(folder):
         y, event = frame.pop("time").to_numpy(float) + 1, frame.pop("event").to_numpy(bool)  # XGBoost needs y > 0
         X, scores = pd.get_dummies(frame).to_numpy(float), []
         data = jb.Dataset(X, y, extras={"event": event})
-        for train, test in KFold(5, shuffle=True, random_state=0).split(X):
+        for train, test in RepeatedKFold(n_splits=5, n_repeats=3, random_state=0).split(X):
             settings = {"n_estimators": 100, "learning_rate": 0.05, "max_depth": 3}
-            # XGBoost's penalties are 1 in units of h. Ours count average rows, and a row's h averages the event rate.
-            same = dict.fromkeys(("reg_lambda", "min_child_weight"), 1 / event[train].mean()) | UNSAMPLED
-            ours = jb.train(typed_cox, data.take(train), min_samples_leaf=1, **settings, **same).predict(X[test])
+            ours = jb.train(typed_cox, data.take(train), verbose=False, **settings).predict(X[test])
             peer = xgboost.XGBRegressor(objective="survival:cox", **settings)
             theirs = peer.fit(X[train], np.where(event, y, -y)[train]).predict(X[test], output_margin=True)
             with jax.enable_x64(True):

@@ -7,6 +7,7 @@ number counts as 0.
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,7 +19,7 @@ _LOG_TWO_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52  # adding it rounds to a whole number, which is then in the low bits
 
 
-def _economised(series: list[float], domain: list[float], n_terms: int) -> list[float]:
+def _economised(series: list[float], domain: list[float], n_terms: int) -> list[Any]:
     """The coefficients of a shorter polynomial that is as close as can be to a power series."""
     return Polynomial(series).convert(domain, Chebyshev).truncate(n_terms).convert(kind=Polynomial).coef.tolist()
 

@@ -28,7 +28,7 @@ def compiled(of_row, rows, shared=(), **options):
     return Program(batch, rows, shared, 6000, **options), batch
 
 
-def assert_like_xla(of_row, rows, shared=(), rtol=1e-12):
+def assert_like_xla(of_row, rows, shared=(), rtol=1e-9):  # second derivatives cancel, and XLA fuses more products
     program, batch = compiled(of_row, rows, shared)
     for ours, theirs in zip(program(rows, shared), jax.jit(batch)(rows, list(shared)), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
