@@ -17,6 +17,7 @@ from tasks import TASKS, simulated
 
 def timed(work, seconds=3.0):
     """The result and the least time of up to five runs within about ``seconds``."""
+    time.sleep(0.3)  # the threads of the booster before may still be spinning
     times = []
     while len(times) < 5 and sum(times) < seconds:
         start = time.perf_counter()
