@@ -67,7 +67,8 @@ def thread_count(n_jobs: int | None) -> int:
 def spread(task: Callable[[int], object], n_tasks: int, n_threads: int) -> None:
     """Run ``task(0)`` to ``task(n_tasks - 1)``, each once, on this thread and up to ``n_threads - 1`` others.
 
-    Tasks start in order, and task 0 runs on the calling thread. No task is running when this returns or raises.
+    Tasks start in order, and task 0 runs on the calling thread. No task is running when this returns or raises,
+    short of a second Ctrl-C.
     """
     tickets, errors = itertools.count(1), list[BaseException]()
 
@@ -89,6 +90,8 @@ def spread(task: Callable[[int], object], n_tasks: int, n_threads: int) -> None:
             helpers[-1].finish()
             _idle.append(helpers.pop())
         except KeyboardInterrupt as interrupt:
+            if errors:  # the user insists
+                raise
             errors.append(interrupt)
     if errors:
         raise errors[0]
