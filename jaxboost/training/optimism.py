@@ -43,17 +43,18 @@ def corrected_params(refit: Booster, folds: Sequence[tuple[Booster, np.ndarray, 
     if not np.isfinite([*hessian, optimism]).all() or np.linalg.eigvalsh(hessian)[0] <= 0:
         return params
     move = -np.linalg.solve(hessian, optimism / weight) / 2
-    before, after = (_loss(scores, shaped_like(params, numbers)) for numbers in (here, here + move))
+    before, after = (
+        float(_at(scores, shaped_like(params, numbers)).value()) / scores.divisor for numbers in (here, here + move)
+    )
     expected = slope @ move / scores.divisor + move @ hessian @ move / 2
     return shaped_like(params, here + move) if abs(after - before - expected) <= move @ hessian @ move / 2 else params
 
 
 def _gradient(scores: Scores, raw: np.ndarray, params: Any) -> np.ndarray:
     scores.reset(raw)
-    scores.context = scores.context._replace(params=scores.loss.put(params))
-    return flattened(scores.parameter_gradient())
+    return flattened(_at(scores, params).parameter_gradient())
 
 
-def _loss(scores: Scores, params: Any) -> float:
+def _at(scores: Scores, params: Any) -> Scores:
     scores.context = scores.context._replace(params=scores.loss.put(params))
-    return float(scores.value()) / scores.divisor
+    return scores
