@@ -27,6 +27,10 @@ class Cluster:
     rank, size = 0, 1
     total: Callable[[np.ndarray], np.ndarray] | None = None  # sums an array over the processes; None if alone
 
+    def of_all(self, sums: Any) -> Any:
+        """`total`, or else ``sums`` itself, which so may stay on a device."""
+        return sums if self.total is None else self.total(np.asarray(sums))
+
     def gather(self, value: Any) -> list[Any]:
         """Every process's value, in order of rank."""
         return [value]

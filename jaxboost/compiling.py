@@ -21,12 +21,15 @@ def _digest(module_name: str) -> str:
     return hashlib.sha256(source + "".join(map(_digest, imported)).encode()).hexdigest()[:12]
 
 
-def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a serial function that Python calls. It releases the GIL, so `threads.spread` can run many at once."""
+def kernel(function: Callable[..., Any] | None = None, *variant: int, **options: Any) -> Any:
+    """Compile a serial function that Python calls. It releases the GIL, so `threads.spread` can run many at once.
+
+    ``variant`` names the constants that it closes over.
+    """
     if function is None:
         return functools.partial(kernel, **options)
     # Numba's cache watches only the kernel's own file; a digest in the name makes it follow imports too.
-    function.__qualname__ += "_" + _digest(function.__module__)
+    function.__qualname__ += "".join(f"_{part}" for part in (*variant, _digest(function.__module__)))
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
         compiled.enable_caching()

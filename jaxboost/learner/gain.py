@@ -21,20 +21,23 @@ def shrink(g, alpha):
     return g - g.clip(-alpha, alpha)
 
 
-def centered_score(g_left, h_left, g_right, h_right, center, alpha, has_alpha):
-    """One output's score of two children, less ``2 * center * (g_left + g_right) - center**2 * (h_left + h_right)``.
+def centered_square(g, h, center, alpha, has_alpha):
+    """``h`` times one output's score of a child, less ``2 * center * g - center**2 * h``. It applies ``alpha`` itself.
 
-    That term is the same for all splits of a node. With ``center`` the node's own ``g / h``, what is left is about the
-    gain, so float32 is enough. This function applies ``alpha`` itself.
+    Over two children that term is the same for all splits of a node. With ``center`` the node's own ``g / h``, what is
+    left is about the gain, so float32 is enough.
     """
     if has_alpha:
-        cut_left, cut_right = g_left.clip(-alpha, alpha), g_right.clip(-alpha, alpha)
-        g_left, g_right = g_left - cut_left, g_right - cut_right
-    g_left, g_right = g_left - center * h_left, g_right - center * h_right
-    score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right)
-    if has_alpha:
-        score = score - (2.0 * center) * (cut_left + cut_right)
-    return score
+        cut = g.clip(-alpha, alpha)
+        g = g - cut - center * h
+        return g * g - (2.0 * center) * cut * h
+    g = g - center * h
+    return g * g
+
+
+def pair_score(square_left, h_left, square_right, h_right):
+    """The score of two children from their `centered_square`, with one division."""
+    return (square_left * h_right + square_right * h_left) / (h_left * h_right)
 
 
 def triangle_row(i, k):

@@ -16,7 +16,8 @@ class TreeSpec:
 
     n_outputs: int = 1
     full_hessian: bool = False
-    # The columns of a diagonal Hessian are multiples of each other, so a learner may sum the first alone.
+    # The columns of a diagonal Hessian are multiples of each other, and reg_lambda is in the same proportions.
+    # So a learner may sum the first column alone.
     proportional_hessian: bool = False
     max_depth: int = 6
     max_leaves: int | None = None  # a number selects best-first growth, still within max_depth

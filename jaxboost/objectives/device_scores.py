@@ -83,7 +83,7 @@ class DeviceScores:
         self._trial = self._scores
         self.grad: Array = np.empty((0, 0), np.float32)
         self.hess = self._curvature = self.grad
-        counts = self._of_all(np.array([loss.n, loss.divisor]))
+        counts = self.cluster.of_all(np.array([loss.n, loss.divisor]))
         self.n_rows, self.divisor = int(counts[0]), float(counts[1])
 
     def reset(self, raw: np.ndarray) -> None:
@@ -103,7 +103,7 @@ class DeviceScores:
         self._scores = self._trial
 
     def value(self, move: Move | None = None) -> Array:
-        return self._of_all(_total(self._n, *self._pass(passes.values, (), move)))
+        return self.cluster.of_all(_total(self._n, *self._pass(passes.values, (), move)))
 
     def terms(self, move: Move | None = None) -> np.ndarray:
         return np.asarray(self._pass(passes.values, (), move)[0])[: 1 if self.loss.coupled else self.loss.n, 0]
@@ -111,7 +111,7 @@ class DeviceScores:
     def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> Array:
         terms, self.grad, *curvatures = self._pass(passes.derivatives, (kind, treatment), move, np.stack(dials))
         self.hess, self._curvature = curvatures[0], curvatures[-1]
-        return self._of_all(_sizes(self._n, terms, self.grad, self.hess))
+        return self.cluster.of_all(_sizes(self._n, terms, self.grad, self.hess))
 
     def leaf_sums(self, leaf: Array, n_nodes: int) -> Array:
         return self._by_leaf(_leaf_sums(n_nodes, self._n, leaf, self.grad, self._curvature))
@@ -123,7 +123,7 @@ class DeviceScores:
     def parameter_gradient(self) -> Any:
         arguments = self._scores, self._n, self._data, self._context()
         gradient = self.loss.run(_parameter_gradient, (self._placement,), *arguments)
-        return jax.tree.map(lambda leaf: np.asarray(self._of_all(leaf)), gradient)
+        return jax.tree.map(lambda leaf: np.asarray(self.cluster.of_all(leaf)), gradient)
 
     def _pass(self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, *more: Any) -> list[Array]:
         scores, placement = self._scores, self._placement
@@ -137,9 +137,6 @@ class DeviceScores:
     def _put_rows(self, array: Array) -> jax.Array:
         return self._placement.put_rows(array, self._size)
 
-    def _of_all(self, sums: Array) -> Array:
-        return sums if self.cluster.total is None else self.cluster.total(np.asarray(sums))
-
     def _by_leaf(self, sums: jax.Array) -> Array:
         # A single leaf is the search for the start value. It must go on until it is precise, so it runs on the host.
-        return self._of_all(np.asarray(sums) if len(sums) == 1 else sums)
+        return self.cluster.of_all(np.asarray(sums) if len(sums) == 1 else sums)

@@ -63,7 +63,7 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
         root = scores.root()
         far = [scores.terms(Move(root, _LADDER[-1] * direction[None])) for direction in directions]
         lowest = [np.where(np.isnan(terms), np.inf, terms).argmin() for terms in far if len(terms)]
-        sample = Sample(loss, scores.cluster, np.unique(np.array(lowest, int)))
+        sample = Sample(loss, scores.cluster, np.unique(np.array(lowest, int)), for_scans=True)
     at, seen = scores.raw(sample.rows), []
     if k > 1:  # a row that is fitted exactly may be unbounded in its scale, which no leaf of real data is
         at = at * (1 + 1e-3) + 1e-3 * (at == 0)

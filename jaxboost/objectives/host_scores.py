@@ -1,74 +1,57 @@
 """`Scores` in NumPy arrays. A program sees one block of rows at a time, on each of our threads, and Numba adds up."""
 
-import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxboost.cluster import Cluster
-from jaxboost.memory import aligned_zeros, shared_with_jax
 from jaxboost.objectives import passes, row_kernels
+from jaxboost.objectives.host_passes import Buffer, HostPasses, Pass
 from jaxboost.objectives.loss import Context, Loss, flattened, shaped_like
 from jaxboost.objectives.passes import Dials, Hessian
-from jaxboost.objectives.programs import padded_size
-from jaxboost.objectives.row_programs import RowPrograms
 from jaxboost.objectives.scores import Move
 from jaxboost.threads import spread
 
-_BLOCK = 65536  # scores per call: few enough to stay in cache, many enough to hide the cost of a call
 _STRIPES = 64  # blocks are summed in this many fixed stripes, so that no sum depends on the number of threads
+_VALUES = Pass(passes.values)
 
-Pass = Callable[..., Sequence[np.ndarray]]  # from a block's number, and arrays for its last results, to its results
-Add = Callable[[Pass, int, slice, np.ndarray], None]  # adds what a pass gives for a block to the sums
+Add = Callable[[slice, Sequence[np.ndarray], np.ndarray], None]  # adds a pass's results for some rows to the sums
 
 
-class _Buffer:
-    """One piece of memory, which Numba writes as ``rows`` and XLA reads as ``blocks``."""
+def _add_terms(rows: slice, results: Sequence[np.ndarray], sums: np.ndarray) -> None:
+    sums[0] += row_kernels.total(results[0], rows.stop - rows.start)
 
-    def __init__(self, n_blocks: int, size: int, loss: Loss) -> None:
-        self._blocks, self._device = aligned_zeros((n_blocks, size, loss.k), np.dtype(np.float64)), loss.device
-        self.rows = self._blocks.reshape(-1, loss.k)
 
-    @cached_property
-    def blocks(self) -> list[jax.Array]:
-        return shared_with_jax(list(self._blocks), self._device)
+def _add_sizes(_: slice, results: Sequence[np.ndarray], sums: np.ndarray) -> None:
+    row_kernels.add_sizes(results[0], results[1], results[2], sums)
 
 
 class HostScores:
     def __init__(self, loss: Loss, n_threads: int, cluster: Cluster | None = None) -> None:
-        self.loss, self.context, self._n_threads, self.cluster = loss, loss.context(), n_threads, cluster or Cluster()
-        n, most = loss.n, max(256, min(_BLOCK, 2 * _BLOCK // loss.k))
-        n_blocks = 1 if n <= most // 3 else 2 * math.ceil(n / most / 2)
-        self._size = max(n, 1) if loss.coupled else padded_size(math.ceil(n / n_blocks))
-        if n_blocks == 1 and not loss.coupled:  # a fold reuses the programs of the whole, if few rows are wasted
-            self._size = min((size for size in loss.sizes if 0 <= (size - n) * loss.k <= 2048), default=self._size)
-        loss.sizes.add(self._size)
-        self._rows = [slice(start, min(start + self._size, n)) for start in range(0, n, self._size)]
-        self._scores, self._trial = (_Buffer(len(self._rows), self._size, loss) for _ in range(2))
-        self._programs, self._needs_care = RowPrograms(loss, self._size), False
-        self._held: tuple[Any, np.ndarray, bool] = None, np.empty(0), False
-        self.grad = self.hess = self._curvature = self._spare = np.empty((0, 0), np.float32)
-        counts = self._of_all(np.array([n, loss.divisor]))
+        self.loss, self._n_threads, self.cluster = loss, n_threads, cluster or Cluster()
+        self._passes, self._shift = HostPasses(loss), row_kernels.shifter(loss.k)
+        self._rows, self._scores, self._trial = self._passes.rows, Buffer(self._passes), Buffer(self._passes)
+        self._dials: Dials | None = None
+        self._stacked, self._steers, self._needs_care = np.empty((len(Dials._fields), loss.k)), False, False
+        self._derivatives: dict[int, list[np.ndarray]] = {}  # by the width of the Hessian
+        self.grad = self.hess = self._curvature = np.empty((0, 0), np.float32)
+        counts = self.cluster.of_all(np.array([loss.n, loss.divisor]))
         self.n_rows, self.divisor = int(counts[0]), float(counts[1])
 
     @property
     def context(self) -> Context:
-        return self._context
+        return self._passes.context
 
     @context.setter
     def context(self, context: Context) -> None:
-        self._context, self._context_leaves = context, [np.asarray(leaf) for leaf in jax.tree.leaves(context)]
+        self._passes.use(context)
 
     def reset(self, raw: np.ndarray) -> None:
-        n = self.loss.n
-        self._scores.rows[:n] = raw
-        self._scores.rows[n:] = self._trial.rows[n:] = self._scores.rows[n - 1 : n]
+        self._scores.rows[:] = raw
 
     def raw(self, rows: np.ndarray | None = None) -> np.ndarray:
-        return self._scores.rows[: self.loss.n].copy() if rows is None else self._scores.rows[rows]
+        return self._scores.rows.copy() if rows is None else self._scores.rows.take(rows, axis=0)
 
     def root(self) -> np.ndarray:
         return np.zeros(self.loss.n, np.int32)
@@ -77,117 +60,102 @@ class HostScores:
         self._scores, self._trial = self._trial, self._scores
 
     def value(self, move: Move | None = None) -> float:
-        def add(run: Pass, block: int, rows: slice, sums: np.ndarray) -> None:
-            row_kernels.add_terms(run(block)[0], rows.stop - rows.start, sums)
-
-        return float(self._of_all(self._sum(add, self._pass(passes.values, (), move), (1,)))[0])
+        return float(self.cluster.of_all(self._run(_VALUES, move, _add_terms, (1,)))[0])
 
     def terms(self, move: Move | None = None) -> np.ndarray:
-        run, terms = (
-            self._pass(passes.values, (), move),
-            np.empty(min(self.loss.n, 1) if self.loss.coupled else self.loss.n),
-        )
-        spread(lambda block: run(block, terms[self._rows[block]]), len(self._rows), self._n_threads)
+        terms = np.empty(min(self.loss.n, 1) if self.loss.coupled else self.loss.n)
+
+        def keep(rows: slice, results: Sequence[np.ndarray], _: np.ndarray) -> None:
+            terms[rows] = results[0][: rows.stop - rows.start]
+
+        self._run(_VALUES, move, keep, (0,))
         return terms
 
     def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> np.ndarray:
         n, k = self.loss.n, self.loss.k
         width = k * (k + 1) // 2 if kind == "full" else k
-        if self.hess.shape != (n, width):
-            self.grad, self.hess, self._spare = (np.empty((n, size), np.float32) for size in (k, width, width))
-        arrays = [self.grad, self.hess, self._spare][: 1 + passes.n_curvatures(kind, treatment)]
-        self._curvature = arrays[-1]
-
-        def add(run: Pass, block: int, rows: slice, sums: np.ndarray) -> None:
-            out = [array[rows] for array in arrays]
-            row_kernels.add_sizes(run(block, *out)[0], out[0], out[1], sums)
-
-        return self._of_all(self._derived(add, passes.derivatives, (kind, treatment), move, dials, (2 + k + width,)))
+        if width not in self._derivatives:
+            self._derivatives[width] = [np.empty((n, size), np.float32) for size in (k, width, width)]
+        out = self._derivatives[width][: 1 + passes.n_curvatures(kind, treatment)]
+        self.grad, self.hess, self._curvature = out[0], out[1], out[-1]
+        sums = self._derived(passes.derivatives, (kind, treatment), move, dials, _add_sizes, (2 + k + width,), out)
+        return self.cluster.of_all(sums)
 
     def leaf_sums(self, leaf: np.ndarray, n_nodes: int) -> np.ndarray:
-        def add(_: Any, block: int, rows: slice, sums: np.ndarray) -> None:
-            row_kernels.add_derivatives(leaf[rows], self.grad[rows], self._curvature[rows], sums)
+        grad, curvature, k = self.grad, self._curvature, self.loss.k
+        add_derivatives = row_kernels.derivative_adder(k, curvature.shape[1])
 
-        sums = self._sum(add, None, (2 * n_nodes, 2 * self.loss.k + self.hess.shape[1]))
-        return self._of_all(sums[::2] + sums[1::2])
+        def add(block: int, sums: np.ndarray) -> None:
+            rows = self._rows[block]
+            add_derivatives(leaf[rows], grad[rows], curvature[rows], sums)
+
+        sums = self._sum(add, (2, n_nodes, 2 * k + curvature.shape[1]))
+        return self.cluster.of_all(sums[0] + sums[1])
 
     def probe(self, move: Move, dials: Dials) -> np.ndarray:
-        def add(run: Pass, block: int, rows: slice, sums: np.ndarray) -> None:
-            row_kernels.add_slopes(move.leaf[rows], *run(block), sums)
+        def add(rows: slice, results: Sequence[np.ndarray], sums: np.ndarray) -> None:
+            row_kernels.slope_adder(self.loss.k)(move.leaf[rows], *results, sums)
 
-        sums = self._derived(add, passes.slopes, (), move, dials, (2 * len(move.values), 1 + self.loss.k))
-        return self._of_all(sums[::2] + sums[1::2])
+        sums = self._derived(passes.slopes, (), move, dials, add, (2, len(move.values), 1 + self.loss.k))
+        return self.cluster.of_all(sums[0] + sums[1])
 
     def parameter_gradient(self) -> Any:
-        def add(_: Any, block: int, rows: slice, sums: np.ndarray) -> None:
-            n_real = np.int64(rows.stop - rows.start)
-            sums += flattened(self._by_xla(passes.parameter_gradient, (), self._scores, block, n_real))
+        def add(block: int, sums: np.ndarray) -> None:
+            which, n_real = Pass(passes.parameter_gradient), np.int64(len(self._scores.parts[block]))
+            sums += flattened(self._passes.xla.run(which, self._scores, block, (n_real,), self.context))
 
         params = self.context.params
-        return shaped_like(params, self._of_all(self._sum(add, None, flattened(params).shape)))
+        return shaped_like(params, self.cluster.of_all(self._sum(add, flattened(params).shape)))
 
     def _derived(
-        self, add: Add, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, dials: Dials, shape: Any
+        self,
+        fn: Callable[..., Any],
+        options: tuple[str, ...],
+        move: Move | None,
+        dials: Dials,
+        add: Add,
+        shape: tuple[int, ...],
+        out: Sequence[np.ndarray] = (),
     ) -> np.ndarray:
         """Sum a pass that differentiates, with care only if that turns out to be needed."""
-        if self._held[0] is not dials:  # many passes share them
-            self._held = dials, np.array(dials), bool(np.isfinite(dials.cap).any() or dials.pull.any())
-        _, stacked, steers = self._held
+        if self._dials is not dials:  # many passes share them
+            self._dials, self._stacked[:] = dials, dials
+            self._steers = bool(np.isfinite(dials.cap).any() or dials.pull.any())
         # The test of a full Hessian's blocks would hide a NaN.
-        careful = self._needs_care or "full" in options or (steers and (fn is passes.slopes or "rough" in options))
-        is_tried = not careful and self._programs.find(fn, options, (stacked, self.context), careful=False) is not None
-        if is_tried:
-            sums = self._sum(add, self._pass(fn, options, move, stacked, careful=False), shape)
-            if np.abs(sums).max() < passes.LARGEST:
+        careful = self._needs_care or "full" in options or (self._steers and (fn is passes.slopes or "rough" in options))
+        hasty, more = Pass(fn, options, False), (self._stacked,)
+        if is_tried := not careful and self._passes.has_program(hasty, more):
+            sums = self._run(hasty, move, add, shape, more, out)
+            if row_kernels.are_below(sums.ravel(), passes.LARGEST):
                 return sums
-        sums = self._sum(add, self._pass(fn, options, move, stacked), shape)
+        sums = self._run(Pass(fn, options), move, add, shape, more, out)
         self._needs_care |= is_tried and bool(np.isfinite(sums).all())  # else the move just left the domain
         return sums
 
-    def _pass(
-        self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, *more: Any, careful: bool = True
-    ) -> Pass:
-        program = self._programs.find(fn, options, (*more, self.context), careful)
-        shared, buffer = (*more, *self._context_leaves), self._scores if move is None else self._trial
+    def _run(self, which: Pass, move: Move | None, add: Add, shape: tuple[int, ...], *arrays: Any) -> np.ndarray:
+        scores, trial = self._scores, self._trial
+        calls = self._passes.calls(which, scores if move is None else trial, *arrays)
 
-        def run(block: int, *out: np.ndarray) -> Sequence[np.ndarray]:
+        def run(block: int, sums: np.ndarray) -> None:
             rows = self._rows[block]
-            scores = buffer.rows[rows]
             if move is not None:
-                row_kernels.shift(self._scores.rows[rows], move.leaf[rows], move.values, scores)
-            if program is not None:
-                return program(self._programs.inputs(scores, rows), shared, out)
-            results = self._by_xla(fn, options, buffer, block, *more)
-            for target, result in zip(out[::-1], results[::-1]):
-                target[:] = result[: len(target)]
-            return results
+                self._shift(scores.parts[block], move.leaf[rows], move.values, trial.parts[block])
+            add(rows, calls[block](), sums)
 
-        return run
+        return self._sum(run, shape)
 
-    def _by_xla(self, fn: Callable[..., Any], options: tuple[str, ...], buffer: _Buffer, block: int, *more: Any) -> Any:
-        with jax.enable_x64(True), jax.debug_nans(False):  # the settings are per thread
-            results = self.loss.run(fn, options, buffer.blocks[block], *more, self._data[block], self.context)
-        return [np.asarray(result) for result in jax.tree.leaves(results)]
-
-    @cached_property
-    def _data(self) -> list[Any]:
-        return [self.loss.data(rows, self._size) for rows in self._rows]
-
-    def _sum(self, add: Add, run: Any, shape: tuple[int, ...]) -> np.ndarray:
-        """Over this process's rows."""
+    def _sum(self, add: Callable[[int, np.ndarray], None], shape: tuple[int, ...]) -> np.ndarray:
+        """Over the blocks of this process's rows."""
         n_blocks = len(self._rows)
         if n_blocks == 1:
-            add(run, 0, self._rows[0], sums := np.zeros(shape))
+            add(0, sums := np.zeros(shape))
             return sums
         stripes = [np.zeros(shape) for _ in range(max(1, min(n_blocks, _STRIPES)))]
 
         def run_stripe(stripe: int) -> None:
             for block in range(stripe, n_blocks, len(stripes)):
-                add(run, block, self._rows[block], stripes[stripe])
+                add(block, stripes[stripe])
 
         spread(run_stripe, len(stripes), self._n_threads)
         with np.errstate(all="ignore"):
             return sum(stripes[1:], stripes[0])
-
-    def _of_all(self, sums: np.ndarray) -> np.ndarray:
-        return sums if self.cluster.total is None else self.cluster.total(sums)

@@ -1,54 +1,64 @@
 """One tree's leaves as a small optimisation problem. The same code runs on NumPy and JAX arrays."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxboost.learner.interface import Array
-from jaxboost.objectives.passes import Dials
-from jaxboost.objectives.programs import fused
-from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.search import line_search
-
-_DEVICE_TRIALS = 8
+from jaxboost.objectives.programs import by_row
 
 
-@fused
-def _penalised(sums: Array, values: Array, ridge: Array, alpha: float, radius: Array, moves: Array) -> Any:
-    """Each leaf's objective and its gradient at ``values``, from the sums of a probe there."""
-    xp = sums.__array_namespace__()
-    inner = xp.clip(values, -radius, radius)
-    penalty = (ridge * inner * (values - inner / 2) + alpha * xp.abs(values)).sum(1)
-    return sums[:, 0] + penalty, (sums[:, 1:] + ridge * inner + alpha * xp.sign(values)) * moves
+class Scales(NamedTuple):
+    """How the sums of the derivatives become the loss's own units. Each is (K,), and they travel as one array."""
+
+    per_grad: Any
+    unit: Any  # as in `Dials`
+    radius: Any  # how far the quadratic model is trusted
+    moves: Any  # 1 for the outputs that the tree moves, else 0
 
 
-@dataclass(eq=False)
+class Shrinkage(NamedTuple):
+    """Numbers, which travel as one array."""
+
+    rate: Any
+    alpha: Any
+    # A leaf's ridge is what its own curvature per weight gives in this share of the root's weight...
+    own_share: Any = 0.0
+    hess_counts: Any = 0.0  # ...where 0 leaves h out of that curvature...
+    least_share: Any = 1.0  # ...but between this share of the common ridge and all of it.
+
+
 class Leaves:
     """Minimise the loss after adding w to each leaf's rows, plus ``ridge * huber(w, radius) + alpha * |w|``.
 
-    Arrays are (m, K) for m nodes, in the loss's own units. Outputs that the tree does not move have ``grad`` 0.
+    Its arrays are (m, K) for m nodes, in the loss's own units. Outputs that the tree does not move have ``grad`` 0.
+
+    Args:
+        by_leaf: `Scores.leaf_sums`, each node's weight, and if the tree is monotone its (m, 2, K) bounds.
+        shared: `Scales`, `Shrinkage`, the common ridge in the derivatives' units, and the root's weight.
     """
 
-    scores: Scores
-    leaf: Array  # (n,) each row's node
-    weight: Array  # (m,)
-    grad: Array
-    hess: Array  # the diagonal
-    cross: Array | None  # (m, K(K-1)/2): the rest of a full Hessian
-    ridge: Array
-    alpha: float
-    radius: np.ndarray  # (K,)
-    moves: np.ndarray  # (K,) bool
-
-    def __post_init__(self) -> None:
-        self.xp = self.grad.__array_namespace__()
+    def __init__(self, by_leaf: Sequence[Array], shared: Sequence[Array]) -> None:
+        (sums, self.weight, *self.bounds), (scales, shrinkage, ridge, root_weight) = by_leaf, shared
+        per_grad, unit, self.radius, self.moves = Scales(*scales)
+        self.rate, self.alpha, own_share, hess_counts, least_share = Shrinkage(*shrinkage)
+        xp, k, per_hess = sums.__array_namespace__(), len(unit), per_grad / unit
+        self.xp, self.grad, hess = xp, sums[:, :k] * (per_grad * self.moves), sums[:, 2 * k : 3 * k]
+        self.hess = hess * per_hess  # the diagonal
+        self.cross = None  # (m, K(K-1)/2): the rest of a full Hessian
+        if sums.shape[1] > 3 * k:
+            first, second = np.triu_indices(k, 1)
+            self.cross = sums[:, 3 * k :] * (per_grad[first] / unit[second])
+        # With the mean curvature alone, a leaf of rare counts beside large ones would hardly move.
+        own = xp.maximum(hess * hess_counts, sums[:, k : 2 * k] * (unit / self.radius))
+        own = own * (own_share * root_weight) / xp.maximum(self.weight, 1e-300)[:, None]
+        self.ridge = xp.minimum(xp.maximum(own, least_share * ridge), ridge) * per_hess
 
     def newton(self, grad: Array | None = None) -> Array:
         """The minimiser of the quadratic model, or 0 where it has none."""
         xp, grad, diagonal = self.xp, self.grad if grad is None else grad, self.hess + self.ridge
-        if self.alpha:
-            grad = grad - xp.clip(grad, -self.alpha, self.alpha)
+        grad = grad - xp.minimum(xp.maximum(grad, -self.alpha), self.alpha)
         if self.cross is None:
             return xp.where(diagonal > 0, -grad / diagonal, 0.0)
         # On correlations, since outputs differ in scale. A block may be singular or indefinite.
@@ -60,58 +70,17 @@ class Leaves:
         return -scale * (axes * along[:, None, :]).sum(2)
 
     def predicted_decrease(self, values: Array) -> Array:
+        """(m,), by the quadratic model."""
         bent = self.hess * values
         if self.cross is not None:
             bent = bent + (self._off_diagonal() * values[:, None, :]).sum(2)
-        return -((self.grad + bent / 2) * values).sum()
+        return -((self.grad + bent / 2) * values).sum(1)
 
-    def searched(self, dials: Dials, tolerance: float, n_directions: int, by_value: bool) -> tuple[Array, Array]:
-        """Line-search the loss along conjugate directions. Returns the values, and their length in Newton steps.
-
-        Independent rows give each leaf its own search, and coupled rows give the tree one. Without ``by_value`` only
-        slopes steer it, as when g is capped.
-        """
-        xp = self.xp
-
-        def measure(values: Array) -> tuple[Array, Array]:
-            sums = self.scores.probe(Move(self.leaf, values), dials)
-            value, grad = _penalised(sums, values, self.ridge, self.alpha, self.radius, self.moves)
-            value = self._per_search(value)
-            return value if by_value else 0 * value, grad
-
-        def along(start: Array, direction: Array, value: Array, grad: Array) -> Array:
-            def evaluate(t: Array) -> tuple[Array, Array]:
-                value, grad = measure(start + t[:, None] * direction)
-                return value, self._per_search((grad * direction).sum(1))
-
-            slope = self._per_search((grad * direction).sum(1))
-            smallest = 1 / self._per_search(xp.abs(direction / dials.nudge).sum(1))
-            value = xp.where(xp.isfinite(value), value, xp.inf)
-            return line_search(evaluate, value, slope, smallest, tolerance, None if xp is np else _DEVICE_TRIALS)
-
-        grad, values = self.grad, xp.zeros_like(self.grad)
-        direction = step = self.newton()
-        multiple = along(values, direction, measure(values)[0], grad + self.alpha * xp.sign(direction))
-        values = multiple[:, None] * direction
-        first = self._per_search((self.grad * values).sum(1))
-        for _ in range(n_directions - 1):
-            old_grad, old_step, (value, grad) = grad, step, measure(values)
-            step = self.newton(grad)
-            new, old = (self._per_search(each.sum(1)) for each in ((grad - old_grad) * step, old_grad * old_step))
-            direction = step + xp.where(old < 0, xp.maximum(new / old, 0.0), 0.0)[:, None] * direction  # Polak-Ribiere
-            values = values + along(values, direction, value, grad)[:, None] * direction
-        # Where the later directions gain most, the Newton step points the wrong way, whatever its length.
-        astray = self._per_search((self.grad * values).sum(1)) < 2 * first
-        return values, xp.where(astray, 10 * xp.maximum(multiple, 1.0), multiple) * xp.ones(len(values))
-
-    def changes(self, values: Array, dials: Dials) -> Array:
-        """(m,): how much each leaf's true loss changes. Only for independent rows."""
-        plain = dials._replace(pull=0 * dials.pull)
-        after, before = (self.scores.probe(Move(self.leaf, w), plain)[:, 0] for w in (values, 0 * values))
-        return self.xp.where(self.xp.isfinite(after), after - before, self.xp.inf)
-
-    def _per_search(self, by_leaf: Array) -> Array:
-        return by_leaf.sum(keepdims=True) if self.scores.loss.coupled else by_leaf
+    def shrunken(self, values: Array, stretch: Array = 1.0) -> Array:
+        """Apply the learning rate, and keep a monotone tree monotone."""
+        for bounds in self.bounds:
+            values = self.xp.clip(values, stretch * bounds[:, 0], stretch * bounds[:, 1]) * self.moves
+        return self.rate * values
 
     def _off_diagonal(self) -> Array:
         assert self.cross is not None
@@ -119,3 +88,19 @@ class Leaves:
         position = np.zeros((k, k), int)
         position[np.triu_indices(k, 1)] = np.arange(k * (k - 1) // 2)
         return self.cross[:, position + position.T] * (1 - np.eye(k))
+
+
+@by_row
+def newton_step(by_leaf: Sequence[Array], shared: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """The shrunken Newton step of `Leaves`, clipped to the radius, and two numbers for each leaf.
+
+    The first is the decrease that it predicts. The second is its gain, with a minus unless it has far to go.
+    """
+    leaves = Leaves(by_leaf, shared)
+    xp, full = leaves.xp, leaves.newton()
+    excess = xp.maximum(xp.abs(full) / leaves.radius, 1.0)
+    if leaves.cross is not None:
+        excess = excess.max(axis=1, keepdims=True)
+    values = leaves.shrunken(full / excess)
+    gains = -leaves.grad * values
+    return values, leaves.predicted_decrease(values), xp.where(excess > 4, gains, -gains).sum(1)

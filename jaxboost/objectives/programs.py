@@ -4,15 +4,19 @@ import contextlib
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jaxlib import xla_client
 
+from jaxboost.rowwise.entries import Unsupported
+from jaxboost.rowwise.program import Program
+
 BLOCK_STEP = 256  # padded sizes are multiples of this
 _CAPACITY = 256
+_SHORT = 700  # instructions: NumPy does no worse on a function that unrolls to more, and needs no compiling
 # YNNPACK brings its own threads, and is a third slower on the short rows of a softmax.
 _SERIAL: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -77,6 +81,29 @@ def fused(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Run ``fn`` as written if its first argument is a NumPy array, and as one program if it is a JAX array."""
     program = jax.jit(fn)
     return functools.wraps(fn)(lambda first, *rest: (fn if isinstance(first, np.ndarray) else program)(first, *rest))
+
+
+def by_row(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Run ``fn(rows, shared)``, which `Program` describes, as one program on NumPy or JAX arrays.
+
+    The shapes of the shared arrays must follow from those of the rows.
+    """
+    on_device = jax.jit(fn)
+    on_host: dict[Hashable, Callable[..., Any]] = {}
+
+    @functools.wraps(fn)
+    def run(rows: Sequence[Any], shared: Sequence[Any]) -> Any:
+        if not isinstance(rows[0], np.ndarray):
+            return on_device(rows, shared)
+        shapes = tuple([array.shape[1:] for array in rows]), shared[0].shape
+        if shapes not in on_host:
+            try:
+                on_host[shapes] = Program(fn, rows, shared, _SHORT)
+            except Unsupported:
+                on_host[shapes] = lambda rows, shared: fn([*map(np.asarray, rows)], [*map(np.asarray, shared)])
+        return on_host[shapes](rows, shared)
+
+    return run
 
 
 def padded_size(n: int) -> int:

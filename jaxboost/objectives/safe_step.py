@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxboost.learner.interface import Array
-from jaxboost.objectives.leaves import Leaves
+from jaxboost.objectives.leaf_search import changes, searched
+from jaxboost.objectives.leaves import Leaves, Shrinkage, newton_step
 from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.step import NewtonStep, Penalties
+from jaxboost.objectives.sketch import n_mixtures
+from jaxboost.objectives.step import NewtonStep, Penalties, Problem
 from jaxboost.objectives.terrain import Terrain, survey
 
 # While the Newton step is trusted, surveys are this many rounds apart: the longer, the less the last one changed.
@@ -20,6 +22,7 @@ _FEW_OUTPUTS = 4  # as many as three conjugate directions can sort out
 SETTLED = 2e-6  # in reaches: a step toward the start value that is this short is the last
 _RAREST = 100.0
 _RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
+_LEAST_SKETCHED = 10.0  # rows: a split that suits the mixtures gives the other directions noise
 _FEW_ROWS = 12_000
 _OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
 
@@ -66,6 +69,11 @@ class SafeStep(NewtonStep):
     def is_even(self) -> bool:
         return self._gradient or self.terrain.even
 
+    @property
+    def may_sketch(self) -> bool:
+        is_quadratic = self.terrain.even and not self.terrain.rough
+        return is_quadratic and not (self._gradient or self.kind == "full" or self.penalties.reg_alpha)
+
     def begin_round(self, iteration: int) -> None:
         self._gap = _SHORTEST_GAP if self._misled else self._gap
         self._audit = iteration >= self._surveyed + self._gap and not self._untried
@@ -79,16 +87,12 @@ class SafeStep(NewtonStep):
             self._surveyed, self._gap = iteration, min(2 * self._gap, _LONGEST_GAP) if is_steady else _SHORTEST_GAP
 
     def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
-        leaves, grad_size = self._leaves(leaf, weight, outputs)
-        terrain, xp, k = self.terrain, leaves.xp, self.scores.loss.k
-        # With the mean curvature alone, a leaf of rare counts beside large ones would hardly move.
-        own = grad_size / terrain.radius if terrain.rough else xp.maximum(leaves.hess, grad_size / terrain.radius)
-        own = own * (_OWN_RIDGE * weight[0] / self.n_rows) / xp.maximum(weight, 1e-300)[:, None]
-        mean = self._sizes[k : 2 * k] * (terrain.loss_unit / terrain.reach**2 / self.n_rows)
-        leaves.ridge, leaves.radius = self._ridge_rows * xp.minimum(mean, own), terrain.radius
+        own_share = _OWN_RIDGE * self._ridge_rows / self.n_rows
+        shrinkage = Shrinkage(rate, self.penalties.reg_alpha, own_share, not self.terrain.rough, 0.0)
+        problem = self._problem(leaf, weight, bounds, outputs, shrinkage)
         searching, self._untried = self._searching, False
-        values = None if searching else self._newton(leaves, bounds, outputs, rate)
-        return self._search(leaves, bounds, outputs, rate) if values is None else values
+        values = None if searching else self._newton(problem, leaf)
+        return self._search(Leaves(*problem), leaf, rate) if values is None else values
 
     def _measure_rarity(self) -> float:
         """How many rows it takes to hold one telling row: 1 if all g are equally large, more if events are rare."""
@@ -98,91 +102,82 @@ class SafeStep(NewtonStep):
         return min(rarity if self.terrain.rough else max(rarity / max(k - 1, 1), 1.0), _RAREST)
 
     @property
-    def _ridge_rows(self) -> float:
-        given = self.penalties.reg_lambda
-        return (_ROUGH_RIDGE if self.terrain.rough else _RIDGE) * self._rarity if given is None else given
-
-    @property
     def _searching(self) -> bool:
         # One length for several outputs fits them worse than the secant curvature does, so that is only audited.
         rough = self.terrain.rough and (self._audit or self.scores.loss.k == 1)
         return self._always_search or self._misled or self._untried or rough
 
-    def _limits(self, mean_hess: np.ndarray) -> tuple[np.ndarray, float, float]:
+    def _limits(self, row_hess: float, n_outputs: int) -> tuple[float, float]:
         least, terrain = self.penalties.min_child_weight, self.terrain
         if least is None:  # noise must not carry a leaf beyond the radius, which a quadratic loss does not have
             least = _LEAST_CHILD * self._rarity * min(1.0, 8 * terrain.bend) ** 2
-            classes = 1 if terrain.rough else min(max(len(mean_hess) - 1, 1), 3)
+            classes = 1 if terrain.rough else min(max(n_outputs - 1, 1), 3)
             if not terrain.rough and self.penalties.reg_lambda is None:  # the default ridge is too weak for few rows
                 least *= min(max(_FEW_ROWS / self.n_rows, 1.0), 2.0)
+            if self.may_sketch and n_mixtures(n_outputs) < n_outputs:  # but a few outliers must get their own leaf
+                least = _LEAST_SKETCHED / self._rarity / classes
             least = min(least * classes, self.n_rows / 20)
-        return self._ridge_rows * mean_hess, least * sum(mean_hess.tolist()), 0.0
+        return least * row_hess, 0.0
 
-    def _newton(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array | None:
-        xp, full = leaves.xp, leaves.newton()
-        excess = xp.maximum(xp.abs(full) / leaves.radius, 1.0)
-        if leaves.cross is not None:
-            excess = excess.max(axis=1, keepdims=True)
-        values = rate * self._bounded(full / excess, bounds, outputs)
-        if self._settling and bool((xp.abs(values) <= SETTLED * self.terrain.reach).all()):
+    def _newton(self, problem: Problem, leaf: Array) -> Array | None:
+        values, decrease, far_to_go = newton_step(*problem)
+        if self._settling and bool((abs(values) <= SETTLED * self.terrain.reach).all()):
             return values  # the last step: the loss is too coarse to check it
-        gains = -leaves.grad * values
-        far_to_go = (gains * (excess > 4)).sum() > gains.sum() / 2
-        wanted = xp.where(far_to_go, xp.inf, xp.maximum(leaves.predicted_decrease(values) / 2, 0.0))
-        return values if self._attempt(leaves, values, wanted) else None
+        sums = self._derive(Move(leaf, values))  # first, so that a device is waited for only once
+        wanted = math.inf if far_to_go.sum() > 0 else max(float(decrease.sum()) / 2, 0.0)
+        return values if self._accept(sums, wanted) else None
 
-    def _search(self, leaves: Leaves, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
+    def _search(self, leaves: Leaves, leaf: Array, rate: float) -> Array:
         xp, coupled, dials = leaves.xp, self.scores.loss.coupled, self._dials
         # A shrunken step needs no precise length, nor does one of many toward the start value.
         tolerance = 0.2 if rate <= 0.5 or self._settles_several else max(0.2 * (1 - rate), 1e-3)
         entangled = self._misled if coupled else self.terrain.rough and 1 < leaves.moves.sum() <= _FEW_OUTPUTS
         n_directions, before = 3 if entangled and not self._gradient else 1, self.total
         by_value = not (self._jumpy or np.isfinite(dials.cap).any())
-        values, multiple = leaves.searched(dials, tolerance, n_directions, by_value)
+        values, multiple = searched(leaves, self.scores, leaf, dials, tolerance, n_directions, by_value)
         gains = xp.abs(leaves.grad * values).sum(1)
         stretch = xp.maximum(xp.nan_to_num((gains * multiple).sum() / gains.sum()), 1e-30)
-        values = rate * self._bounded(values, bounds, outputs, stretch)
-        values = self._descend(leaves, values, separately=not coupled and bounds is None)
+        values = self._descend(Move(leaf, leaves.shrunken(values, stretch)), separately=not (coupled or leaves.bounds))
         self._stalled = not before - self.total > 1e-3 * rate * self.gain_unit * self.n_rows
         if coupled and not self.total < before and not self._jumpy:
-            self._jumpy = self._jumps(leaves)
+            self._jumpy = self._jumps(leaves, leaf)
         most = 4.0 if self.terrain.rough else 2.5
         off = (gains > 0) & ((multiple < 1 / most) | (multiple > most))
         rows = leaves.weight * (gains > 0)
         self._misled = bool(((gains * off).sum() > gains.sum() / 2) | ((rows * off).sum() > rows.sum() / 3))
         return values
 
-    def _jumps(self, leaves: Leaves) -> bool:
+    def _jumps(self, leaves: Leaves, leaf: Array) -> bool:
         """Whether a tiny step raises the loss by far more than any slope explains, as LambdaRank's weights do."""
         tiny = 1e-5 * leaves.newton()
-        rise = float(self.scores.value(Move(leaves.leaf, tiny))) - self.total
-        return rise > 1e3 * float(leaves.predicted_decrease(tiny)) + 1e-9 * abs(self.total)
+        rise = float(self.scores.value(Move(leaf, tiny))) - self.total
+        return rise > 1e3 * float(leaves.predicted_decrease(tiny).sum()) + 1e-9 * abs(self.total)
 
-    def _descend(self, leaves: Leaves, values: Array, separately: bool) -> Array:
+    def _descend(self, move: Move, separately: bool) -> Array:
         """Take as much of a step as does not raise the loss. Shrinking can undo descent on a non-convex loss."""
-        if self._attempt(leaves, values):
+        values, xp = move.values, move.values.__array_namespace__()
+        if self._accept(self._derive(move)):
             return values
-        xp = leaves.xp
         if separately:  # hold back the worst leaves, and no more than needed: choosing by luck is overfitting
-            changes = leaves.changes(values, self._dials)
-            ordered = xp.sort(changes)
+            change = changes(self.scores, move, self._dials)
+            ordered = xp.sort(change)
             worst_kept = xp.where(xp.cumsum(ordered) < 0, ordered, 0.0).max()
-            options = [xp.where((changes <= worst_kept)[:, None], values, 0.0)]
+            options = [xp.where((change <= worst_kept)[:, None], values, 0.0)]
         else:
             options = [values * factor for factor in (0.25, 1 / 32, 1 / 1024)]
         for option in options:
-            if self._attempt(leaves, option):
+            if self._accept(self._derive(Move(move.leaf, option))):
                 return option
         total = self.total
         self.refresh()
         self.total = total
         return xp.zeros_like(values)
 
-    def _attempt(self, leaves: Leaves, values: Array, wanted: Array = 0.0) -> bool:
-        """Take a step if it lowers the loss by ``wanted``. The pass that tells also gives the next derivatives."""
-        sums, before = np.asarray(self._derive(Move(leaves.leaf, values))), self.total
-        rounding = 1e-15 * abs(before)
-        if not math.isfinite(sums[0]) or (sums[0] > before - float(wanted) + rounding and not self._jumpy):
+    def _accept(self, sums: Array, wanted: float = 0.0) -> bool:
+        """Take the step just derived if it lowers the loss by ``wanted``. So that pass gives the next derivatives."""
+        sums, before = np.asarray(sums), self.total
+        after, rounding = float(sums[0]), 1e-15 * abs(before)
+        if not math.isfinite(after) or (after > before - wanted + rounding and not self._jumpy):
             return False
         self.scores.commit()
         self._keep(sums)
@@ -198,5 +193,7 @@ class SafeStep(NewtonStep):
         return self._upcoming.first_order_dials if self._gradient else self._upcoming.dials
 
     def _settle(self) -> None:
-        self.terrain, self._dials = self._upcoming, self._upcoming_dials()
-        self._rarity = self._measure_rarity()
+        self.terrain, self._dials, self._radius = self._upcoming, self._upcoming_dials(), self._upcoming.radius
+        self._rarity, given = self._measure_rarity(), self.penalties.reg_lambda
+        self._ridge_rows = (_ROUGH_RIDGE if self.terrain.rough else _RIDGE) * self._rarity if given is None else given
+        self._ridge = self._sizes[self._k : 2 * self._k] * (self._ridge_rows / self.n_rows)

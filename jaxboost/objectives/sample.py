@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -33,19 +33,23 @@ def joined(parts: list[Targets]) -> Targets:
 class Sample:
     """Every process holds the same sample. Its methods take the scores of this process's `rows`.
 
-    Coupled rows are not sampled, except that processes share only some whole groups.
+    Coupled rows are not sampled, except that processes share only some whole groups. A sample that is
+    ``for_scans``, which try hundreds of moves for each output, is smaller with many outputs.
     """
 
-    def __init__(self, loss: Loss, cluster: Cluster | None = None, include: np.ndarray | None = None) -> None:
+    def __init__(
+        self, loss: Loss, cluster: Cluster | None = None, include: np.ndarray | None = None, for_scans: bool = False
+    ) -> None:
         self._cluster = cluster = cluster or Cluster()
         counts = cluster.gather(loss.n)
         n, n_all, first = loss.n, sum(counts), sum(counts[: cluster.rank])
         if loss.coupled:
             self.rows = np.arange(n) if cluster.size == 1 else _whole_groups(loss.targets, _SHARED_GROUP_ROWS / n_all)
         else:
-            self._size, drawn = int(np.clip(2**17 // loss.k**2, 64, 512)), np.arange(min(n_all, 512))
+            most = max(2**13 // loss.k**2, 128) if for_scans else 512
+            self._size, drawn = min(max(2**17 // loss.k**2, 64), most, 512), np.arange(min(n_all, 512))
             if n_all > self._size:  # from all processes' rows in a line, so the sample is that of a single process
-                drawn = np.random.default_rng(0).choice(n_all, self._size, replace=False)
+                drawn = _drawn(n_all, self._size)
                 if include is not None:
                     wanted = np.concatenate(cluster.gather(include + first))
                     drawn = np.concatenate([wanted, drawn[~np.isin(drawn, wanted)]])[: self._size]
@@ -104,6 +108,11 @@ class Sample:
 
     def _padded(self, scores: np.ndarray) -> np.ndarray:
         return scores if len(scores) == self._size else scores.take(np.arange(self._size), axis=0, mode="clip")
+
+
+@lru_cache(maxsize=16)
+def _drawn(n_rows: int, size: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(n_rows, size, replace=False)
 
 
 def _whole_groups(targets: Targets, share: float) -> np.ndarray:

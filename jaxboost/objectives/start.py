@@ -36,9 +36,17 @@ class Start:
     def __init__(self, scores: Scores, raw: np.ndarray, hessian: str, exact: bool) -> None:
         self._hessian, self._exact = hessian, exact
         self.scores, self.loss, self._raw = scores, scores.loss, raw
-        self.sample = Sample(self.loss, scores.cluster)
+        self._suspects: np.ndarray | None = None  # rows that the samples must include
         self.base = np.zeros(self.loss.k)
         self.undefined = False  # no constant has a loss, as with a correlation
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.loss, self.scores.cluster, self._suspects)
+
+    @cached_property
+    def _scanned(self) -> Sample:
+        return Sample(self.loss, self.scores.cluster, self._suspects, for_scans=True)
 
     def given(self, base: np.ndarray, why: str) -> Terrain:
         """Start from ``base``, after checking that training can."""
@@ -57,7 +65,8 @@ class Start:
         coarse, context = self.base, self.scores.context
         terrain = self._checked_terrain()
         # The best constant of a bounded loss, such as an expected cost, may lie at infinity, where nothing has a slope.
-        if not self.loss.coupled and diagnosis.is_plateau(self.sample, self._at_sample() - coarse, coarse, context):
+        offsets = None if self.loss.coupled else self._at(self._scanned) - coarse
+        if offsets is not None and diagnosis.is_plateau(self._scanned, offsets, coarse, context):
             self.move_to(1e-3 * coarse)
         else:
             refined = self._refine(terrain)
@@ -65,7 +74,7 @@ class Start:
                 self.move_to(coarse)
             else:
                 terrain = refined
-        return survey(self.sample, self._at_sample(), terrain, self.scores.context, blind=True)
+        return survey(self.sample, self._at(self.sample), terrain, self.scores.context, blind=True)
 
     @cached_property
     def kind(self) -> Hessian:
@@ -81,7 +90,7 @@ class Start:
         if loss.coupled:
             return "probe"
         open_choice = self._hessian == "auto" and not self._exact and 1 < k <= _AUTO_FULL_OUTPUTS
-        if open_choice and self.sample.outputs_are_coupled(self._at_sample(), self.scores.context):
+        if open_choice and self.sample.outputs_are_coupled(self._at(self.sample), self.scores.context):
             return "full"
         return "diagonal" if k <= (_FULL_OUTPUTS if self._exact else _EXACT_OUTPUTS) else "probe"
 
@@ -93,18 +102,18 @@ class Start:
         here, far = (float(self.scores.value(Move(self.scores.root(), size * move[None]))) for size in (0.0, 1e3))
         return far <= here + 1e-9 * abs(here)
 
-    def _at_sample(self) -> np.ndarray:
-        rows = self.sample.rows
+    def _at(self, sample: Sample) -> np.ndarray:
+        rows = sample.rows
         return (self._raw[rows] if len(self._raw) > 1 else self._raw.repeat(len(rows), axis=0)) + self.base
 
     def _checked_terrain(self) -> Terrain:
-        diagnosis.require_trainable(self.scores, self.sample)
+        diagnosis.require_trainable(self.scores, self._scanned)
         guess = Terrain.assumed(np.full(self.loss.k, self._hints()[1] / 64))
-        return survey(self.sample, self._at_sample(), guess, self.scores.context, blind=True)
+        return survey(self.sample, self._at(self.sample), guess, self.scores.context, blind=True)
 
     def _hints(self) -> tuple[np.ndarray, float]:
         """Values worth trying if pred is in the units of y, and the spread of y: results must follow y's units."""
-        y = self.sample.loss.targets.y.astype(np.float64)
+        y = self._scanned.loss.targets.y.astype(np.float64)
         y = np.sort(y[np.isfinite(y)]) if np.isfinite(y).any() else np.zeros(1)
         quantiles = y[((len(y) - 1) * _LEVELS).astype(int)]
         return quantiles, float(np.abs(y - quantiles[0]).mean() or abs(quantiles[0]) or 1.0)
@@ -122,7 +131,8 @@ class Start:
             bad, y = np.flatnonzero(~np.isfinite(self.scores.terms())), self.loss.targets.first_y
             by_y = bad[np.argsort(y[bad])]
             suspects = np.unique(np.concatenate([suspects, bad[:2], by_y[:4], by_y[-4:]]))
-            self.sample = Sample(self.loss, self.scores.cluster, suspects)
+            self._suspects = suspects
+            del self._scanned
         raise diagnosis.not_finite(self.scores, "at every start value that was tried")
 
     def _enter_coupled(self) -> None:
@@ -172,7 +182,8 @@ class Start:
 
     def _best_of(self, steps: np.ndarray, direction: np.ndarray) -> tuple[bool, bool]:
         """Move by the best step. Returns whether that gained much, and whether all the sample's terms are finite."""
-        terms = self.sample.scan(steps[:, None] * direction, self._at_sample(), self.scores.context)
+        sample, at, context = self._scanned, self._at(self._scanned), self.scores.context
+        terms = sample.scan(steps[:, None] * direction, at, context)
         finite = np.isfinite(terms)
         n_bad = (~finite).sum(1)
         totals = np.where(n_bad == n_bad.min(), np.where(finite, terms, 0.0).sum(1), np.inf)
@@ -182,7 +193,7 @@ class Start:
             ended = far[1:] & (np.diff(side) >= -1e-9 * np.abs(side[:-1])) & np.isfinite(side[:-1])
             side[1:][np.logical_or.accumulate(ended)] = np.inf
         if self.loss.k > 1 and abs(steps[totals.argmin()]) > _CANCELLING:
-            again = self.sample.scan(steps[:, None] * direction * (1 + 1e-13), self._at_sample(), self.scores.context)
+            again = sample.scan(steps[:, None] * direction * (1 + 1e-13), at, context)
             totals += 10 * np.where(finite, np.nan_to_num(np.abs(again - terms)), 0.0).sum(1)  # the rounding error
         for sign in (1, -1) if self.loss.k > 1 else ():
             # A shape or a log scale must not jump to the size of y, where cancellation hides the true loss.

@@ -58,18 +58,29 @@ class Program:
 
     def __call__(self, rows: Sequence[Any], shared: Sequence[Any], out: Sequence[Any] = ()) -> list[np.ndarray]:
         """The results. The last ones go to the C-ordered arrays ``out``."""
-        n = len(rows[0])
-        results = [np.empty((n, *shape), dtype) for shape, dtype in self._results[: len(self._results) - len(out)]]
-        results += out
-        if n >= self._lanes:
-            arrays = [*map(np.ascontiguousarray, (*rows, *shared), self._inputs), *results]
-            if not self._function(n, self._table(*map(data_address, arrays))):
+        return self.bind(rows, shared, out)()
+
+    def bind(self, rows: Sequence[Any], shared: Sequence[Any], out: Sequence[Any] = ()) -> Callable[[], list[Any]]:
+        """The same call, for one thread at a time to make. It sees later writes to the arrays that need no converting."""
+        n, function = len(rows[0]), self._function
+        fresh = [((n, *shape), dtype) for shape, dtype in self._results[: len(self._results) - len(out)]]
+        if n < self._lanes:
+            return functools.partial(self._few_rows, rows, shared, fresh, out)
+        arrays = [*map(np.ascontiguousarray, (*rows, *shared), self._inputs)]
+        table = self._table(*map(data_address, arrays), *[0] * len(fresh), *map(data_address, out))
+
+        def call() -> list[np.ndarray]:
+            results = []
+            for place, (shape, dtype) in enumerate(fresh, len(arrays)):
+                results.append(result := np.empty(shape, dtype))
+                table[place] = data_address(result)
+            results += out
+            if not function(n, table):
                 for result in results:
                     result.fill(np.nan)
-        elif n:
-            for result, longer in zip(results, self(self._padded(rows), shared), strict=True):
-                result[:] = longer[:n]
-        return results
+            return results
+
+        return call
 
     def for_each(self, items: np.ndarray, rows: Sequence[Any], shared: Sequence[Any]) -> np.ndarray:
         """The one result, stacked, with each of the ``items`` in turn as the first shared array."""
@@ -82,6 +93,12 @@ class Program:
             table[len(rows)] += items.nbytes // len(items)
             table[-1] += result.nbytes // len(items)
         return result[:, :n]
+
+    def _few_rows(self, rows: Sequence[Any], shared: Sequence[Any], fresh: list[Any], out: Sequence[Any]) -> list[Any]:
+        results = [*(np.empty(shape, dtype) for shape, dtype in fresh), *out]
+        for result, longer in zip(results, self(self._padded(rows), shared) if len(rows[0]) else ()):
+            result[:] = longer[: len(result)]
+        return results
 
     def _padded(self, rows: Sequence[Any]) -> Sequence[Any]:
         return rows if len(rows[0]) >= self._lanes else [a.take(np.arange(self._lanes), 0, mode="clip") for a in rows]

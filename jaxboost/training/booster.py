@@ -16,6 +16,7 @@ from jaxboost.objectives.passes import Hessian
 from jaxboost.objectives.safe_step import SafeStep
 from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.scoring import Scorer
+from jaxboost.objectives.sketch import n_mixtures, sketched
 from jaxboost.objectives.start import Start
 from jaxboost.objectives.step import NewtonStep, Penalties
 from jaxboost.training.assembly import Grown, assemble
@@ -103,7 +104,7 @@ class Booster:
         if "params" in job.loss.names:
             self._parameters = Parameters(self._scores, self.start_params, origin.state, settings.step != "newton")
         self._step = self._first_step(origin)
-        self._learners: dict[int, tuple[bool, Learner]] = {}
+        self._learners: dict[int, tuple[tuple[bool, int], Learner]] = {}
         self._sets = {"train": self._scores}
         if valid is not None:
             self._sets["valid"] = self._validation_scores(valid)
@@ -126,8 +127,9 @@ class Booster:
         for position, (outputs, _) in enumerate(self._kinds):
             if len(self.rounds) % self._slow.get(outputs[0], 1):
                 continue
-            learner, seed, gain_unit = self._learner(position), self._seed(iteration, position), step.gain_unit
-            tree, leaf = learner.grow(step.derivatives(outputs, seed, self._in_sample(seed)))
+            (learner, width), seed, gain_unit = self._learner(position), self._seed(iteration, position), step.gain_unit
+            derivatives = step.derivatives(outputs, seed, self._in_sample(seed))
+            tree, leaf = learner.grow(sketched(derivatives) if width < len(outputs) else derivatives)
             values = step.advance(leaf, tree.weight, tree.bounds, outputs, rate)
             trees.append(Grown(tree, values, outputs, gain_unit))
             if valid is not None and self.valid is not None:
@@ -172,7 +174,7 @@ class Booster:
         scores, positions = self._sets["valid"], {outputs[0]: i for i, (outputs, _) in enumerate(self._kinds)}
         scores.reset(self.valid.raw + self.origin.base)
         for tree, values, outputs, _ in (grown for each in self.rounds[:n_rounds] for grown in each.trees):
-            scores.value(Move(self._learner(positions[outputs[0]]).route(tree, self.valid.bins), values))
+            scores.value(Move(self._learner(positions[outputs[0]])[0].route(tree, self.valid.bins), values))
             scores.commit()
         return scores.raw()
 
@@ -181,18 +183,16 @@ class Booster:
         self._sets["valid"].reset(raw)
         return float(self._sets["valid"].value())
 
-    def _learner(self, position: int) -> Learner:
-        """That of one kind of tree. It is built anew when the outputs begin or cease to share their curvature."""
+    def _learner(self, position: int) -> tuple[Learner, int]:
+        """That of one kind of tree, and how many outputs it sees. It is built anew when the terrain changes that."""
         outputs, spec = self._kinds[position]
-        is_even = len(outputs) > 1 and self._step.is_even
-        if position not in self._learners or self._learners[position][0] != is_even:
-            is_full = self.origin.kind == "full" and len(outputs) > 1
-            spec = replace(spec, full_hessian=is_full, proportional_hessian=is_even)
-            self._learners[position] = (
-                is_even,
-                self.job.engine.learner(self.rows.bins, row_weight(self.rows.targets), spec),
-            )
-        return self._learners[position][1]
+        width = n_mixtures(len(outputs)) if self._step.may_sketch and spec.monotone is None else len(outputs)
+        way = width > 1 and self._step.is_even, width
+        if position not in self._learners or self._learners[position][0] != way:
+            is_full = self.origin.kind == "full" and width > 1
+            spec = replace(spec, n_outputs=width, full_hessian=is_full, proportional_hessian=way[0])
+            self._learners[position] = way, self.job.engine.learner(self.rows.bins, row_weight(self.rows.targets), spec)
+        return self._learners[position][1], width
 
     def _first_step(self, origin: Origin) -> NewtonStep:
         settings, scores = self.settings, self._scores

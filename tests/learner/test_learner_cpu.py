@@ -50,7 +50,7 @@ def test_threads_and_sparsity_change_no_bit(problem, spec):
 def test_one_lane_can_stand_for_proportional_hessians(problem, spec):
     codes, _, d = problem
     grad = np.column_stack([d.grad, np.round(codes[20] % 7 + codes[1] / 20 - 8), 4 * np.roll(d.grad, 1)])
-    bins, d = make_bins(codes, N_BINS, [20]), make_derivatives(grad, d.hess * [1, 0.25, 8])
+    bins, d = make_bins(codes, N_BINS, [20]), make_derivatives(grad, d.hess * [1, 0.25, 8], [1, 0.25, 8])
     (tree, leaf), (expected, expected_leaf) = (
         CpuLearner(bins, None, replace(spec, n_outputs=3, proportional_hessian=shared), 2).grow(d) for shared in (1, 0)
     )

@@ -166,7 +166,7 @@ def search_categories(s: State, w: Scratch, node: int, feature: int, planes: I32
         size = -(-n // BLOCK) * BLOCK
     clear(w.added, s.n_lanes)
     bonus -= LEVEL_COST * s.noise_gain * min(max(n - 1, 0), FEW_LEVELS)
-    best = offer(s, w, node, feature, w.candidates, size, bonus)
+    best = offer(s, w, node, feature, w.candidates, size, size, bonus)
     if best < 0:
         return
     goes_left, rare_go_left = w.levels, False

@@ -6,75 +6,81 @@ import functools
 import itertools
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jaxboost.learner.cpu.jobs import lock, unlock
 from jaxboost.learner.cpu.native import call, callee, clear
+from jaxboost.learner.cpu.search import inherited_span
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS
 from jaxboost.simd import shuffle, splat
 
-_index = cgutils.intp_t
+HALF = BLOCK // 2
+_HALVES, _index = ir.VectorType(cgutils.int32_t, HALF), cgutils.intp_t
 
 
-def _block_at(builder, pointer, offset):
-    return builder.bitcast(builder.gep(pointer, [offset]), INTEGERS.as_pointer())
+def _in_halves(builder, first, second, positions):
+    """Shuffle each half of the vectors on its own, which is cheap. Positions 4 to 7 are in ``second``."""
+    low = [position + position // HALF * HALF for position in positions]
+    return shuffle(builder, first, second, low + [position + HALF for position in low])
 
 
-def _sum_narrow_cells(builder, vectors, carries):
-    """From 8 cells of 2 or 4 lanes, laid end to end, to a vector of running sums per lane, and the next carries."""
-    for _ in range(len(vectors).bit_length() - 1):
+def _running_sums(builder, vectors, carry):
+    """From 8 cells of 2 or 4 lanes, to a vector of running sums per lane, and the next carry.
+
+    The low halves of ``vectors`` hold the first four cells, and the high halves the others.
+    """
+    zeros, is_narrow = INTEGERS(None), len(vectors) == 2
+
+    def last_cell(vector):
+        return _in_halves(builder, vector, vector, (2, 3, 2, 3)) if is_narrow else vector
+
+    if is_narrow:
+        vectors = [builder.add(vector, _in_halves(builder, zeros, vector, (0, 1, 4, 5))) for vector in vectors]
+    vectors = list(itertools.accumulate(vectors, lambda before, own: builder.add(own, last_cell(before))))
+    totals = last_cell(vectors[-1])
+    swapped = shuffle(builder, totals, totals, (4, 5, 6, 7, 0, 1, 2, 3))
+    earlier = builder.add(carry, shuffle(builder, zeros, swapped, (0, 1, 2, 3, 12, 13, 14, 15)))
+    vectors = [builder.add(vector, earlier) for vector in vectors]
+    for _ in range(1 if is_narrow else 2):
         pairs = list(zip(vectors[::2], vectors[1::2]))
-        vectors = [shuffle(builder, a, b, range(odd, 2 * BLOCK, 2)) for odd in (0, 1) for a, b in pairs]
-    # Index 8 is a zero. The first two steps stay within 128-bit halves, where shuffles are cheap.
-    for indices in ((8, 0, 1, 2, 8, 4, 5, 6), (8, 8, 0, 1, 8, 8, 4, 5), (8, 8, 8, 8, 3, 3, 3, 3)):
-        vectors = [builder.add(vector, shuffle(builder, vector, INTEGERS(None), indices)) for vector in vectors]
-    totals = [shuffle(builder, vector, vector, [BLOCK - 1] * BLOCK) for vector in vectors]
-    return list(map(builder.add, vectors, carries)), list(map(builder.add, totals, carries))
-
-
-def _sum_wide_cells(builder, vectors, carries):
-    """The same for 8 lanes of each cell: add the cells up, then transpose the 8 x 8 block."""
-    vectors = list(itertools.accumulate(vectors, builder.add, initial=carries[0]))[1:]
-    carry = vectors[-1]
-    for low, step in (
-        ((0, 8, 1, 9, 4, 12, 5, 13), 2),
-        ((0, 1, 8, 9, 4, 5, 12, 13), 2),
-        ((0, 1, 2, 3, 8, 9, 10, 11), 4),
-    ):
-        pairs = list(zip(vectors[::2], vectors[1::2]))
-        vectors = [shuffle(builder, a, b, [i + shift for i in low]) for shift in (0, step) for a, b in pairs]
-    return [vectors[i] for i in (0, 2, 1, 3, 4, 6, 5, 7)], [carry]
+        vectors = [_in_halves(builder, a, b, range(odd, BLOCK, 2)) for odd in (0, 1) for a, b in pairs]
+    return vectors, builder.add(carry, builder.add(totals, swapped))
 
 
 @intrinsic(prefer_literal=True)
-def _cumulate(typing_context, planes, cells, n_cells, n_lanes, keep, width):
-    """Add the running sums of ``cells`` to ``planes & keep``. The cells up to the next block must be 0."""
+def _cumulate(typing_context, planes, plane, cells, n_cells, n_lanes, keep, width):
+    """Add the running sums of ``cells`` to ``planes & keep``. ``n_cells`` is a multiple of `BLOCK`."""
     lanes = width.literal_value
-    group, running_sums = (BLOCK, _sum_wide_cells) if lanes >= BLOCK else (lanes, _sum_narrow_cells)
+    group, step = min(lanes, HALF), max(lanes, HALF)
 
     def generate(context, builder, signature, args):
-        planes, cells, n_cells, n_lanes, keep = args[:5]
-        plane = builder.and_(builder.add(n_cells, _index(BLOCK - 1)), _index(-BLOCK))
+        planes, plane, cells, n_cells, n_lanes, keep = args[:6]
+
+        def two_halves(source, offset):
+            places = (builder.gep(source, [_index(offset + later)]) for later in (0, HALF * lanes))
+            halves = (builder.load(builder.bitcast(place, _HALVES.as_pointer()), align=4) for place in places)
+            return shuffle(builder, *halves, range(BLOCK))
+
         with cgutils.for_range_slice(builder, _index(0), n_lanes, _index(group)) as (first_lane, _):
-            carries = [cgutils.alloca_once_value(builder, INTEGERS(None)) for _ in range(group)]
-            with cgutils.for_range_slice(builder, _index(0), plane, _index(BLOCK)) as (first_bin, _):
+            carry = cgutils.alloca_once_value(builder, INTEGERS(None))
+            with cgutils.for_range_slice(builder, _index(0), n_cells, _index(BLOCK)) as (first_bin, _):
                 source = builder.gep(cells, [builder.add(builder.mul(first_bin, _index(lanes)), first_lane)])
-                blocks = [_block_at(builder, source, _index(i * max(lanes, BLOCK))) for i in range(group)]
-                vectors = [builder.load(block, align=4) for block in blocks]
-                sums, carried = running_sums(builder, vectors, list(map(builder.load, carries)))
-                for value, carry in zip(carried, carries):
-                    builder.store(value, carry)
+                vectors = [two_halves(source, i * step) for i in range(group)]
+                sums, carried = _running_sums(builder, vectors, builder.load(carry))
+                builder.store(carried, carry)
                 for i, vector in enumerate(sums):
                     lane = builder.add(first_lane, _index(i))
                     with builder.if_then(builder.icmp_signed("<", lane, n_lanes), likely=True):
-                        target = _block_at(builder, planes, builder.add(builder.mul(lane, plane), first_bin))
+                        place = builder.gep(planes, [builder.add(builder.mul(lane, plane), first_bin)])
+                        target = builder.bitcast(place, INTEGERS.as_pointer())
                         kept = builder.and_(builder.load(target), splat(builder, keep, BLOCK))
                         builder.store(builder.add(kept, vector), target)
 
-    return types.none(planes, cells, types.int64, types.int64, types.int32, width), generate
+    return types.none(planes, types.int64, cells, types.int64, types.int64, types.int32, width), generate
 
 
 @functools.cache
@@ -95,9 +101,12 @@ def build_kernel(width: int) -> Any:
                 for b in range(n_bins):
                     for lane in range(s.n_lanes):
                         s.sums[lane] += cells[b * width + lane]
+            first, end = inherited_span(s, node, feature)
+            planes, values = histogram + (s.first_plane[feature] + first), cells + (1 + first) * width
             if s.tree_features[feature]:
-                _cumulate(histogram + s.first_plane[feature], cells + width, n_bins - 1, s.n_lanes, -(done > 0), width)
-            clear(cells, n_bins * width)
+                _cumulate(planes, s.plane[feature], values, end - first, s.n_lanes, -(done > 0), width)
+            clear(cells, width)
+            clear(values, (min(end, n_bins - 1) - first) * width)
         is_last = done + 1 == s.n_pieces[node]
         s.pieces_done[gate] = 0 if is_last else done + 1
         unlock(s.panel_locks + gate)

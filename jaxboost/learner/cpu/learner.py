@@ -131,6 +131,7 @@ def _set_spec(s: State, spec: TreeSpec, n_rows: int) -> None:
 def _link_kernels(s: State) -> None:
     """Compile, or load from the cache, the kernels that this fit needs and no others."""
     is_general = s.is_monotone or s.n_hessians > s.n_outputs
+    fixed_outputs = s.n_outputs if s.n_outputs <= scan.UNROLLED_OUTPUTS else 0
     kernels = {
         "start_tree": growth.start_tree,
         "split_batch": growth.split_batch,
@@ -142,7 +143,7 @@ def _link_kernels(s: State) -> None:
         "search_builds": search.search_builds,
         "scan": scan.scan_general
         if is_general
-        else scan.plain_scan(s.n_outputs == 1, not s.hessian_step, s.min_samples_leaf > 1),
+        else scan.plain_scan(fixed_outputs, s.first_gradient == 1, s.min_samples_leaf > 1),
         "score_node": scan.score_general if is_general else scan.score_plain,
         "partition_batch": rows.partition_batch,
         "label_shard": rows.label_shard,
@@ -160,7 +161,7 @@ def _allocate(s: State) -> None:
     s.update(n_slots=slots, max_batch=1 if s.best_first else min(slots // 2, cached))
     s.allocate(histograms=slots * s.histogram_size, slot_owner=slots, slot_features=slots * s.n_features)
     s.allocate(panel_locks=slots * s.n_panels, pieces_done=slots * s.n_panels, tree_features=s.n_features)
-    s.allocate(batch=slots, builds=slots, pieces=3 * slots * s.n_shards, leaf=s.n_rows)
+    s.allocate(spans=2 * slots * s.n_features, batch=slots, builds=slots, pieces=3 * slots * s.n_shards, leaf=s.n_rows)
     s.allocate(values=s.n_shards * s.shard_rows * s.width)
     s.allocate(**dict.fromkeys(["sizes", "unit", "per_unit"], s.n_hessians + s.n_outputs))
     s.allocate(**dict.fromkeys(["reg_lambda", "reg_alpha", "ridge", "alpha", "worth", "h_worth"], s.n_outputs))
@@ -180,7 +181,7 @@ def _allocate_nodes(s: State, capacity: int, n_threads: int) -> None:
 
 def _allocate_scratch(s: State, w: Scratch, n_cells: int) -> None:
     longest = max(int(s.plane.max(initial=0)) + BLOCK, 2**FEW_LEVELS)
-    w.allocate(cells=n_cells * s.width, added=s.n_lanes, scores=longest, order=longest)
+    w.allocate(cells=n_cells * s.width, added=s.n_lanes, order=longest)
     w.allocate(candidates=longest * s.n_lanes, levels=categories.levels_needed(longest, s.n_outputs))
     w.allocate(vectors=BLOCK * scan.vectors_needed(s.n_outputs, s.n_hessians))
 

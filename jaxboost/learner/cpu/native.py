@@ -187,9 +187,8 @@ def _set_field(context, builder, signature, args, name):
 
 
 def callee(function: Callable[..., Any], *variant: int) -> Any:
-    """A kernel whose arguments are typed by their annotations. ``variant`` names the constants that it closes over."""
-    function.__qualname__ += "".join(f"_{constant}" for constant in variant)
-    return kernel(function, _nrt=False)
+    """A `kernel` whose arguments are typed by their annotations."""
+    return kernel(function, *variant, _nrt=False)
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -42,8 +42,9 @@ def choose_units(s: State) -> None:
     g_unit, gain_unit, h_unit = s.unit + s.n_hessians, 0.0, 0.0
     for k in range(s.n_outputs):
         gain_unit, h_unit = max(gain_unit, g_unit[k] * g_unit[k] / s.unit[k]), max(h_unit, s.unit[k])
-    s.gain_unit, s.per_curvature = gain_unit, 1.0 / h_unit
+    s.gain_unit, s.per_curvature, s.has_alpha = gain_unit, 1.0 / h_unit, 0
     for k in range(s.n_outputs):
+        s.has_alpha |= s.reg_alpha[k] > 0
         s.ridge[k], s.alpha[k] = s.reg_lambda[k] / s.unit[k], min(s.reg_alpha[k] / g_unit[k], 2.0**31)
         s.worth[k], s.h_worth[k] = g_unit[k] * g_unit[k] / s.unit[k] / gain_unit, s.unit[k] / h_unit
 

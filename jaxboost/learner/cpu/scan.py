@@ -1,7 +1,7 @@
 """Score a list of candidate splits of a node, `BLOCK` at a time.
 
-A scan gets ``planes`` of ``n`` left sums per lane, to which ``w.added`` is added. It fills ``w.scores``, with -inf
-where a split is not allowed, and returns the largest. A split's gain is ``(its score - baseline) * gain_unit``.
+A scan gets ``n`` left sums per lane, in ``planes`` that are ``plane`` apart, and adds ``w.added`` to them. It returns the
+largest score, or -inf if no split is allowed, and sets ``w.best``. A split's gain is ``(score - baseline) * gain_unit``.
 The plain pair of kernels serves a diagonal Hessian without monotone constraints; the general pair serves everything.
 """
 
@@ -16,28 +16,31 @@ from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import (
     BLOCK,
     Vectors,
+    keep_best,
     keep_if_both,
     largest,
     load_sides,
     load_wide_sides,
-    maximum,
     narrow,
+    positions_of,
     repeat,
 )
 from jaxboost.learner.gain import (
     bounded_step,
-    centered_score,
+    centered_square,
     coupling,
     eliminate,
     order,
+    pair_score,
     score_at,
     shrink,
     triangle_row,
 )
 
-for _formula in (bounded_step, coupling, eliminate, order, centered_score, score_at, shrink, triangle_row):
+for _formula in (bounded_step, coupling, eliminate, order, centered_square, pair_score, score_at, shrink, triangle_row):
     register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)(_formula)
 
+UNROLLED_OUTPUTS = 3  # up to here, each number of outputs has a scan of its own
 TINY = 1e-37  # a child must have rows, whatever min_child_weight is
 
 
@@ -47,48 +50,71 @@ def vectors_needed(n_outputs: int, n_hessians: int) -> int:
 
 
 @helper
-def _if_enough_rows(s: State, w: Scratch, node: int, planes: I32, n: int, score: Any) -> Any:
+def _if_enough_rows(s: State, w: Scratch, node: int, planes: I32, plane: int, score: Any) -> Any:
     lane = s.n_lanes - 1
-    left, right = load_sides(planes + lane * n, w.added[lane], s.sums[node * s.n_lanes + lane])
+    left, right = load_sides(planes + lane * plane, w.added[lane], s.sums[node * s.n_lanes + lane])
     return keep_if_both(score, left, right, s.min_samples_leaf)
 
 
+@helper
+def _winner(w: Scratch, best: Any, starts: Any) -> float:
+    score = largest(best)
+    w.best = int(-largest(positions_of(best, starts, score)))
+    return score
+
+
 @functools.cache
-def plain_scan(is_single: bool, is_shared: bool, is_counted: bool) -> Any:
-    def scan_plain(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int) -> float:
+def plain_scan(fixed: int, is_shared: bool, is_counted: bool) -> Any:
+    """For a ``fixed`` number of outputs, or any if 0. If ``is_shared`` they have one Hessian and one ridge, in units."""
+    is_single = fixed == 1
+
+    def scan_plain(s: State, w: Scratch, node: int, feature: int, planes: I32, plane: int, n: int) -> float:
         """The outputs' scores are added up in float32, each in its own integer units.
 
         Gradients are taken about the node's own step. That changes all scores by one constant, and keeps them accurate
         where the gain is a tiny part of the node's score.
         """
-        n_outputs, first_gradient = 1 if is_single else s.n_outputs, 1 if is_single or is_shared else s.n_outputs
+        n_outputs, first_gradient = fixed if fixed else s.n_outputs, 1 if is_shared else s.n_outputs
         total, added, centers = s.sums + node * s.n_lanes, w.added, s.centers + node * n_outputs
-        scores, best, least = w.scores, narrow(repeat(-np.inf)), max(s.min_child_weight * s.per_curvature, TINY)
-        is_running = not is_single and not s.is_categorical[feature] and not s.random_thresholds
+        best, least = narrow(repeat(-np.inf)), max(s.min_child_weight * s.per_curvature, TINY)
+        is_running = not fixed and not s.is_categorical[feature] and not s.random_thresholds
+        h_worth, ridges, alphas, worth, has_alpha = 0.0, s.ridge, s.alpha, s.worth, s.has_alpha
+        for k in range(n_outputs if is_shared else 0):
+            h_worth += s.h_worth[k]
+        least = max(least / h_worth, TINY) if is_shared else least
+        starts = here = narrow(repeat(-BLOCK))
         for start in range(0, n, BLOCK):
+            here = here + BLOCK
             if is_running and start and planes[start - 1] == planes[start + BLOCK - 1]:  # no row is in these bins
-                scores[start // BLOCK] = narrow(repeat(-np.inf))
                 continue
-            h_left, h_right = load_sides(planes + start, added[0], total[0])
-            score = h_lefts = h_rights = narrow(repeat(0.0))
+            h_lefts, h_rights = load_sides(planes + start, added[0], total[0])
+            h_left, h_right = h_lefts + ridges[0], h_rights + ridges[0]
+            score = lefts = rights = narrow(repeat(0.0))
+            if not is_shared:
+                h_lefts = h_rights = score
             for k in range(n_outputs):
-                lane, ridge, alpha = first_gradient + k, s.ridge[k], s.alpha[k]
-                if not is_single and not is_shared:
-                    h_left, h_right = load_sides(planes + (k * n + start), added[k], total[k])
-                g_left, g_right = load_sides(planes + (lane * n + start), added[lane], total[lane])
-                own = centered_score(g_left, h_left + ridge, g_right, h_right + ridge, centers[k], alpha, alpha > 0)
-                if is_single:
-                    score, h_lefts, h_rights = own, h_left, h_right
-                else:
-                    score = score + own * s.worth[k]
+                lane, alpha = first_gradient + k, alphas[k]
+                if not is_shared:
+                    h_left, h_right = load_sides(planes + (k * plane + start), added[k], total[k])
                     h_lefts, h_rights = h_lefts + h_left * s.h_worth[k], h_rights + h_right * s.h_worth[k]
+                    h_left, h_right = h_left + ridges[k], h_right + ridges[k]
+                g_left, g_right = load_sides(planes + (lane * plane + start), added[lane], total[lane])
+                left = centered_square(g_left, h_left, centers[k], alpha, has_alpha)
+                right = centered_square(g_right, h_right, centers[k], alpha, has_alpha)
+                if is_single:
+                    lefts, rights = left, right
+                elif is_shared:
+                    lefts, rights = lefts + left * worth[k], rights + right * worth[k]
+                else:
+                    score = score + pair_score(left, h_left, right, h_right) * worth[k]
+            score = pair_score(lefts, h_left, rights, h_right) if is_shared else score
             score = keep_if_both(score, h_lefts, h_rights, least)
             if is_counted:
-                score = _if_enough_rows(s, w, node, planes + start, n, score)
-            best, scores[start // BLOCK] = maximum(best, score), score
-        return largest(best)
+                score = _if_enough_rows(s, w, node, planes + start, plane, score)
+            best, starts = keep_best(best, starts, score, here)
+        return _winner(w, best, starts)
 
-    return callee(scan_plain, is_single, is_shared, is_counted)
+    return callee(scan_plain, fixed, is_shared, is_counted)
 
 
 @callee
@@ -138,14 +164,15 @@ def _solve_node(s: State, w: Scratch, node: int, side: Vectors) -> Any:
 
 
 @callee
-def scan_general(s: State, w: Scratch, node: int, feature: int, planes: I32, n: int) -> float:
+def scan_general(s: State, w: Scratch, node: int, feature: int, planes: I32, plane: int, n: int) -> float:
     k, n_sums, total = s.n_outputs, s.n_hessians + s.n_outputs, s.sums + node * s.n_lanes
     (left, right), best, direction = _sides(s, w, node), narrow(repeat(-np.inf)), s.monotone[feature]
     low, high = (left + n_sums, right + n_sums) if direction > 0 else (right + n_sums, left + n_sums)
+    starts = narrow(repeat(0.0))
     for i in range(0, n, BLOCK):
         h_lefts = h_rights = repeat(0.0)
         for lane in range(n_sums):
-            sums = load_wide_sides(planes + (lane * n + i), w.added[lane], total[lane])
+            sums = load_wide_sides(planes + (lane * plane + i), w.added[lane], total[lane])
             left[lane], right[lane] = sums[0] * s.unit[lane], sums[1] * s.unit[lane]
         for lane in range(k):
             h_lefts, h_rights = h_lefts + left[lane], h_rights + right[lane]
@@ -157,10 +184,9 @@ def scan_general(s: State, w: Scratch, node: int, feature: int, planes: I32, n: 
         score = keep_if_both(score, h_lefts, h_rights, max(s.min_child_weight, TINY / s.per_curvature))
         gain = narrow((score - s.score[node]) * (1 / s.gain_unit))
         if s.min_samples_leaf > 1:
-            gain = _if_enough_rows(s, w, node, planes + i, n, gain)
-        w.scores[i // BLOCK] = gain
-        best = maximum(best, gain)
-    return largest(best)
+            gain = _if_enough_rows(s, w, node, planes + i, plane, gain)
+        best, starts = keep_best(best, starts, gain, i)
+    return _winner(w, best, starts)
 
 
 @callee

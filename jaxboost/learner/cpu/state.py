@@ -6,7 +6,7 @@ rows, and a *segment* the rows of one node in one shard. A *panel* is a set of f
 """
 
 from jaxboost.learner.cpu.native import F32, F64, I8, I32, I64, U8, U16, U32, Struct
-from jaxboost.learner.cpu.vectors import NarrowVectors, Vectors
+from jaxboost.learner.cpu.vectors import Vectors
 
 # State.stage: what the kernels do next. In distributed training, Python sums over processes between two stages.
 START, SEARCH, FINISH, DONE, OUT_OF_NODES = range(5)
@@ -53,6 +53,9 @@ class State(Struct):
     n_slots: int
     slot_owner: I32  # a node, or -1
     slot_features: U8  # (n_slots, n_features): those that the owner may split on
+    # (n_slots, n_features, 2): the first and the end position of the blocks in which the owner's rows lie. The running
+    # sums are 0 before them and constant after, and are not stored there.
+    spans: I32
     panel_locks: I64  # (n_panels, n_slots)
     pieces_done: I32  # (n_panels, n_slots)
 
@@ -93,6 +96,7 @@ class State(Struct):
     per_unit: F32  # its inverse
     ridge: F32  # per output: reg_lambda in the Hessian's units
     alpha: F32  # reg_alpha in the gradient's
+    has_alpha: int
     gain_unit: float
     worth: F32  # per output: the gain_units in one of its own
     h_worth: F32  # per output: its Hessian's unit as a share of the largest
@@ -197,5 +201,5 @@ class Scratch(Struct):
     order: I64  # the bin behind each of those candidates
     levels: F64  # working space for ordering categories
     added: I32  # per lane: what joins the left side of every candidate
-    scores: NarrowVectors  # per candidate
+    best: int  # the first candidate with the score that the last scan returned
     vectors: Vectors

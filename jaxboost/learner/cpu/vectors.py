@@ -31,7 +31,6 @@ class _Vector(types.Type):
 
 _wide, _narrow = _Vector(types.float64), _Vector(types.float32)
 Vectors = Annotated[Any, Pointer(_wide)]
-NarrowVectors = Annotated[Any, Pointer(_narrow)]
 
 
 @register_model(_Vector)
@@ -123,7 +122,7 @@ def _side_loader(vector):
         """The next `BLOCK` int32 plus ``added``, and what each lacks to ``total``."""
 
         def generate(context, builder, signature, args):
-            block = builder.load(builder.bitcast(args[0], INTEGERS.as_pointer()), align=4)
+            block = builder.load(_integers_at(builder, args[0]), align=4)
             left = builder.add(block, splat(builder, args[1], BLOCK))
             sides = left, builder.sub(splat(builder, args[2], BLOCK), left)
             floats = [builder.sitofp(side, context.get_value_type(vector)) for side in sides]
@@ -136,6 +135,47 @@ def _side_loader(vector):
 
 load_sides = _side_loader(_narrow)
 load_wide_sides = _side_loader(_wide)
+
+
+def _integers_at(builder, pointer):
+    return builder.bitcast(pointer, INTEGERS.as_pointer())
+
+
+@intrinsic
+def subtract(typing_context, target, source):
+    """``target[:BLOCK] -= source[:BLOCK]``, for int32."""
+
+    def generate(context, builder, signature, args):
+        target, source = (_integers_at(builder, pointer) for pointer in args)
+        builder.store(builder.sub(builder.load(target, align=4), builder.load(source, align=4)), target, align=4)
+
+    return types.none(target, source), generate
+
+
+@intrinsic
+def gather(typing_context, target, source, positions):
+    """``target[:BLOCK] = source[positions[:BLOCK]]``, for int32. One store, since a load would wait for eight."""
+
+    def generate(context, builder, signature, args):
+        block = INTEGERS(None)
+        for i in map(cgutils.int32_t, range(BLOCK)):
+            position = builder.load(builder.gep(args[2], [i]))
+            block = builder.insert_element(block, builder.load(builder.gep(args[1], [position])), i)
+        builder.store(block, _integers_at(builder, args[0]), align=4)
+
+    return types.none(target, source, positions), generate
+
+
+@intrinsic
+def is_either(typing_context, pointer, a, b):
+    """Whether each of the next `BLOCK` int32 is ``a`` or ``b``."""
+
+    def generate(context, builder, signature, args):
+        block, bits = builder.load(_integers_at(builder, args[0]), align=4), ir.IntType(BLOCK)
+        matches = builder.or_(*(builder.icmp_signed("==", block, splat(builder, x, BLOCK)) for x in args[1:]))
+        return builder.icmp_signed("==", builder.bitcast(matches, bits), bits(-1))
+
+    return types.boolean(pointer, types.int32, types.int32), generate
 
 
 @intrinsic
@@ -151,25 +191,27 @@ def keep_if_both(typing_context, vector, a, b, least):
 
 
 @intrinsic
-def find(typing_context, vector, number):
-    """The first position of ``number`` in ``vector``, or `BLOCK`."""
+def keep_best(typing_context, best, starts, scores, start):
+    """In each place the larger of ``best`` and ``scores``, and ``start`` in ``starts`` where that is the latter."""
 
     def generate(context, builder, signature, args):
-        matches = builder.fcmp_ordered("==", *_operands(context, builder, signature, args))
-        position = builder.cttz(builder.bitcast(matches, ir.IntType(BLOCK)), cgutils.false_bit)
-        return builder.zext(position, cgutils.intp_t)
+        best, starts, scores, start = _operands(context, builder, signature, args)
+        kept = _larger(builder, scores, best), builder.select(builder.fcmp_ordered(">", scores, best), start, starts)
+        return context.make_tuple(builder, signature.return_type, kept)
 
-    return types.int64(vector, number), generate
+    return types.UniTuple(best, 2)(best, starts, scores, start), generate
 
 
 @intrinsic
-def maximum(typing_context, a, b):
-    """The larger of each pair, or ``a`` where ``b`` is NaN."""
+def positions_of(typing_context, best, starts, number):
+    """Where ``best`` is ``number``, minus its place and its start, so that the first is the largest; else -inf."""
 
     def generate(context, builder, signature, args):
-        return _larger(builder, args[1], args[0])
+        best, starts, number = _operands(context, builder, signature, args)
+        positions = builder.fsub(best.type([-float(place) for place in range(BLOCK)]), starts)
+        return builder.select(builder.fcmp_ordered("==", best, number), positions, best.type([-math.inf] * BLOCK))
 
-    return a(a, b), generate
+    return best(best, starts, number), generate
 
 
 @intrinsic
