@@ -1,7 +1,6 @@
 """Three operations on traced programs: fingerprint one, differentiate one past NaN, hoist what never changes."""
 
 import hashlib
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,32 +11,21 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jaxboost.objectives.running import cumlogsumexp
 
-_NAMES: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()  # of jaxprs, without keeping them alive
 
-
-def fingerprint(traced: Any, rules: bool = False) -> Hashable:
-    """A value that is equal for two jaxprs only if they compute the same thing, captured values included.
-
-    With ``rules`` their derivatives do too. A custom rule then never matches, unless a `jax.jit` has kept its trace.
-    """
+def fingerprint(traced: Any) -> Hashable:
+    """A value that is equal for two jaxprs only if they compute the same thing, captured values included."""
     jaxpr = getattr(traced, "jaxpr", traced)
     number = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
     def atoms(variables: Sequence[Any]) -> Hashable:
         return tuple(_contents(v.val) if isinstance(v, Literal) else number[v] for v in variables)
 
-    def setting(value: Any) -> Hashable:
-        if _is_jaxpr(value):
-            return fingerprint(value, rules)
-        return tuple(map(setting, value)) if isinstance(value, tuple | list) else value
-
     parts: list[Hashable] = [tuple(v.aval for v in number), tuple(map(_contents, getattr(traced, "consts", ())))]
     for eqn in jaxpr.eqns:
+        # A custom rule is a new object in every trace. Callers fingerprint the derivative, which holds its effect.
         custom = eqn.primitive.name.startswith("custom_")
         settings = {k: v for k, v in eqn.params.items() if not custom or _is_jaxpr(v)}
-        parts.append((eqn.primitive, atoms(eqn.invars), setting(tuple(settings.items()))))
-        if custom and rules:
-            parts.append(_NAMES.setdefault(jaxpr, object()))
+        parts.append((eqn.primitive, atoms(eqn.invars), _setting(tuple(settings.items()))))
         for var in eqn.outvars:
             number[var] = len(number)
     return (*parts, atoms(jaxpr.outvars))
@@ -45,6 +33,12 @@ def fingerprint(traced: Any, rules: bool = False) -> Hashable:
 
 def _is_jaxpr(value: Any) -> bool:
     return hasattr(value, "eqns")
+
+
+def _setting(value: Any) -> Hashable:
+    if _is_jaxpr(value):
+        return fingerprint(value)
+    return tuple(map(_setting, value)) if isinstance(value, tuple | list) else value
 
 
 def _contents(value: Any) -> Hashable:

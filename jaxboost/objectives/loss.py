@@ -238,13 +238,6 @@ class Loss:
         size = self.n if self.coupled else 3
         rows = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), self.columns())
         arguments = (self._example(size), self._all_data if self.coupled else rows, self.context())
-        # Tracing the gradient takes several times as long, so the value's fingerprint leads to the gradient's.
-        of_value = jaxprs.fingerprint(jax.make_jaxpr(lambda *values: self.terms(*values))(*arguments), rules=True)
-        key, self._reverse = programs.kept((of_value, self.objective.n_outputs), lambda: self._differentiate(arguments))
-        return key
-
-    def _differentiate(self, arguments: tuple[Any, ...]) -> tuple[Hashable, bool]:
-        """The gradient's fingerprint, and whether reverse mode can give it."""
 
         def trace() -> Any:
             return jax.make_jaxpr(lambda scores, data, context: self.gradient(scores, data, context, guard=False))(
@@ -262,4 +255,4 @@ class Loss:
             check_jaxpr(traced.jaxpr)  # see `past_narrowed_arrays`
         if self.objective.scope == "all" and self.objective.n_outputs == 1:
             require_no_broadcast(traced, self.objective, self.n)
-        return jaxprs.fingerprint(traced), self._reverse
+        return jaxprs.fingerprint(traced)
