@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.learner.cpu.native import callee, clear, emit_prefetch, prefetch
+from jaxboost.native.structs import callee, clear, emit_prefetch, prefetch
 from jaxboost.learner.cpu.rows import BLOCK_ROWS, first_entry, segment_rows
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.memory import CACHE_LINE

@@ -5,7 +5,7 @@ Missing values count as a level. The bin of unknown levels is in no subset, so i
 
 import math
 
-from jaxboost.learner.cpu.native import F64, I32, I64, callee, clear, helper
+from jaxboost.native.structs import F64, I32, I64, callee, clear, helper
 from jaxboost.learner.cpu.search import draft_of, offer
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK

@@ -5,12 +5,12 @@ A batch is a level in depth-wise growth, as far as the pool of histograms allows
 
 import numpy as np
 
-from jaxboost.learner.cpu.jobs import MIN_SHARED_CYCLES, becomes_leader, dismiss, run_job
-from jaxboost.learner.cpu.native import call, callee, clear, helper
+from jaxboost.native.jobs import MIN_SHARED_CYCLES, Member, run_job
+from jaxboost.native.structs import call, callee, clear, helper
 from jaxboost.learner.cpu.quantise import choose_units
 from jaxboost.learner.cpu.sampling import TREE_FEATURES, sample_features
 from jaxboost.learner.cpu.search import adopt_best_draft
-from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State
+from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, State, scratch_of
 from jaxboost.learner.policy import UNSEEN
 
 TASKS_PER_THREAD = 8
@@ -98,7 +98,7 @@ def _count(s: State, node: int) -> int:
 
 
 @callee
-def split_batch(s: State, w: Scratch) -> None:
+def split_batch(s: State, m: Member) -> None:
     """Split the most urgent nodes, and plan the histograms of their children."""
     s.batch_size = n_rows = 0
     while s.queue_size and s.batch_size < s.max_batch and s.n_nodes + 2 <= s.capacity:
@@ -106,16 +106,16 @@ def split_batch(s: State, w: Scratch) -> None:
         s.priority[node] = np.inf
         s.left[node] = left = _add_node(s, node, 0)
         s.right[node] = right = _add_node(s, node, 1)
-        call(s.score_node, s, w, left)
-        call(s.score_node, s, w, right)
+        call(s.score_node, s, scratch_of(s, m), left)
+        call(s.score_node, s, scratch_of(s, m), right)
         if (s.may_split[left] or s.may_split[right]) and s.n_nodes < 2 * s.max_leaves - 1:
             s.batch[s.batch_size], s.is_parted[node] = node, 1
             s.batch_size += 1
             n_rows += s.count[node]
         else:
             _release(s, node)
-    s.batch_chunks = min(s.batch_size, -(-2 * s.n_threads // s.n_shards))
-    run_job(s, w, s.partition_batch, s.n_shards * s.batch_chunks, 3 * n_rows)
+    s.batch_chunks = min(s.batch_size, -(-2 * m.n_threads // s.n_shards))
+    run_job(s, m, s.partition_batch, s.n_shards * s.batch_chunks, 3 * n_rows)
 
     for i in range(s.batch_size):
         node = s.batch[i]
@@ -136,9 +136,9 @@ def split_batch(s: State, w: Scratch) -> None:
 
 
 @helper
-def _build(s: State, w: Scratch) -> None:
+def _build(s: State, m: Member) -> None:
     """Sum the planned histograms, in pieces that keep all threads busy."""
-    n_rows, n_builds, n_shards, n_threads = 0, s.n_builds, s.n_shards, s.n_threads
+    n_rows, n_builds, n_shards, n_threads = 0, s.n_builds, s.n_shards, m.n_threads
     for i in range(n_builds):
         n_rows += s.count[s.builds[i]]
         if s.n_sets or s.colsample_bynode < 1:
@@ -162,7 +162,7 @@ def _build(s: State, w: Scratch) -> None:
                 piece = s.pieces + 3 * s.n_build_pieces
                 piece[0], piece[1], piece[2] = s.builds[i], n_shards * part // parts, n_shards * (part + 1) // parts
                 s.n_build_pieces += 1
-    run_job(s, w, s.build_piece, s.n_build_pieces * s.n_panels, n_rows * s.row_cost + 2 * n_builds * s.histogram_size)
+    run_job(s, m, s.build_piece, s.n_build_pieces * s.n_panels, n_rows * s.row_cost + 2 * n_builds * s.histogram_size)
 
 
 @helper
@@ -177,10 +177,10 @@ def _enqueue(s: State, node: int) -> None:
 
 
 @callee
-def start_tree(s: State, w: Scratch) -> None:
+def start_tree(s: State, m: Member) -> None:
     choose_units(s)
     sample_features(s, s.usable, s.tree_features, s.colsample_bytree, TREE_FEATURES)
-    run_job(s, w, s.quantise, s.n_shards, 2 * s.n_rows * s.width)
+    run_job(s, m, s.quantise, s.n_shards, 2 * s.n_rows * s.width)
     s.n_nodes = s.queue_size = s.n_builds = 0
     for slot in range(s.n_slots):
         s.slot_owner[slot] = -1
@@ -190,9 +190,9 @@ def start_tree(s: State, w: Scratch) -> None:
 
 
 @callee
-def count_rows(s: State, w: Scratch) -> None:
+def count_rows(s: State, m: Member) -> None:
     """Label the sampled rows, and give each node their number and weight."""
-    run_job(s, w, s.label_shard, s.n_shards, 4 * s.n_rows)
+    run_job(s, m, s.label_shard, s.n_shards, 4 * s.n_rows)
     for node in range(s.n_nodes - 1, -1, -1):
         s.weight[node] = _count(s, node)
         if s.left[node] >= 0:
@@ -204,7 +204,7 @@ def count_rows(s: State, w: Scratch) -> None:
 
 
 @callee
-def finish_tree(s: State, w: Scratch) -> None:
+def finish_tree(s: State, m: Member) -> None:
     """Send what a node never saw to its heavier child, and route the rows outside the sample."""
     for node in range(s.n_nodes):
         left, right, words = s.left[node], s.right[node], s.categories + node * s.n_words
@@ -222,40 +222,37 @@ def finish_tree(s: State, w: Scratch) -> None:
             for i in range(s.n_words):
                 words[i] = s.other_categories[node * s.n_words + i]
     if s.is_sampled:
-        run_job(s, w, s.route_shard, s.n_shards, 8 * s.n_rows)
+        run_job(s, m, s.route_shard, s.n_shards, 8 * s.n_rows)
 
 
 @callee
-def advance(s: State, w: Scratch) -> None:
+def advance(s: State, m: Member) -> None:
     """Grow the tree to its end, or in distributed training to the next sum over processes."""
-    if not becomes_leader(s, w):
-        return
     while s.stage < DONE:
         if s.stage == FINISH:
-            call(s.finish_tree, s, w)
+            call(s.finish_tree, s, m)
             s.stage = DONE
             break
         if s.stage == START:
-            call(s.start_tree, s, w)
+            call(s.start_tree, s, m)
         else:
             if s.n_nodes == 1:
-                call(s.score_node, s, w, 0)
+                call(s.score_node, s, scratch_of(s, m), 0)
             if s.n_nodes == 1 or s.is_distributed:
-                run_job(s, w, s.search_builds, s.n_builds * s.n_panels, 2 * s.n_builds * s.histogram_size)
+                run_job(s, m, s.search_builds, s.n_builds * s.n_panels, 2 * s.n_builds * s.histogram_size)
             for i in range(2 * s.n_builds):
                 node = s.sibling[s.builds[i >> 1]] if i & 1 else s.builds[i >> 1]
                 if node >= 0:
                     _enqueue(s, node)
             s.n_builds = 0
-            call(s.split_batch, s, w)
+            call(s.split_batch, s, m)
         if s.n_builds:
-            _build(s, w)
+            _build(s, m)
             s.stage = SEARCH
         elif s.queue_size and s.n_nodes < 2 * s.max_leaves - 1:
             s.stage = OUT_OF_NODES
         else:
-            call(s.count_rows, s, w)
+            call(s.count_rows, s, m)
             s.stage = FINISH
         if s.is_distributed:
             break
-    dismiss(s)

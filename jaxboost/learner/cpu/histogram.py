@@ -11,10 +11,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.learner.cpu.jobs import lock, unlock
-from jaxboost.learner.cpu.native import call, callee, clear
+from jaxboost.native.jobs import Member, lock, unlock
+from jaxboost.native.structs import call, callee, clear
 from jaxboost.learner.cpu.search import inherited_span
-from jaxboost.learner.cpu.state import Scratch, State
+from jaxboost.learner.cpu.state import State, scratch_of
 from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS
 from jaxboost.simd import shuffle, splat
 
@@ -85,14 +85,14 @@ def _cumulate(typing_context, planes, plane, cells, n_cells, n_lanes, keep, widt
 
 @functools.cache
 def build_kernel(width: int) -> Any:
-    def build_piece(s: State, w: Scratch, task: int) -> None:
+    def build_piece(s: State, m: Member, task: int) -> None:
         """Add one piece of a node's rows to one panel of its histogram. Whoever adds the last searches the panel."""
         index = task // s.n_panels if s.by_rows else task % s.n_build_pieces
         piece, panel = s.pieces + 3 * index, task % s.n_panels if s.by_rows else task // s.n_build_pieces
-        node = piece[0]
+        node, w = piece[0], scratch_of(s, m)
         call(s.accumulate, s, w, node, panel, piece[1], piece[2])
         histogram, gate = s.histograms + s.slot[node] * s.histogram_size, panel * s.n_slots + s.slot[node]
-        lock(s, s.panel_locks + gate)
+        lock(m, s.panel_locks + gate)
         done = s.pieces_done[gate]
         for i in range(s.panel_offsets[panel], s.panel_offsets[panel + 1]):
             feature = s.panel_features[i]

@@ -9,11 +9,11 @@ from jaxboost.data.bins import Bins
 from jaxboost.learner.cpu import categories, growth, rows, sampling, scan, search
 from jaxboost.learner.cpu.accumulate import cell_width
 from jaxboost.learner.cpu.histogram import build_kernel
-from jaxboost.learner.cpu.jobs import Team
-from jaxboost.learner.cpu.native import address_of
+from jaxboost.native.jobs import Team
+from jaxboost.native.structs import address_of
 from jaxboost.learner.cpu.panels import lay_out
 from jaxboost.learner.cpu.quantise import dither_table, quantise_kernel
-from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State
+from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State, give_scratches
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
 from jaxboost.learner.policy import FEW_LEVELS, MAX_ROWS, count_rows, headroom
@@ -48,62 +48,67 @@ class CpuLearner:
         if weight is not None and np.shape(weight) != (bins.n_rows,):
             raise ValueError(f"weight must have shape ({bins.n_rows},), but it has {np.shape(weight)}.")
         self._total, self._n_threads = total, n_threads
-        self._routers: weakref.WeakKeyDictionary[Bins, Team] = weakref.WeakKeyDictionary()
-        self._state = s = rows.table_state(bins)
+        self._routers: weakref.WeakKeyDictionary[Bins, tuple[State, Team]] = weakref.WeakKeyDictionary()
+        self.state = s = rows.table_state(bins)
         s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=total is not None)
         s.update(headroom=headroom(n_rows), dither=dither_table(spec.n_outputs))
         _set_spec(s, spec, n_rows)
         n_entries = bins.codes.size if isinstance(bins.codes, np.ndarray) else len(bins.codes.cells)
         n_cells = 3 * n_entries + min(s.max_leaves, 64) * int(s.bin_offsets[-1])
-        self._team = Team(s, n_threads, 12 * s.n_rows + n_cells * s.width // 2)
-        scratch_cells = lay_out(s, bins)
+        self.cycles = 12 * s.n_rows + n_cells * s.width // 2  # that a tree takes, roughly
+        self._team = Team(n_threads, self.cycles // 2, steady=total is not None)
+        scratches, scratch_cells = give_scratches(s, self._team.size), lay_out(s, bins)
         _link_kernels(s)
         _allocate(s)
-        _allocate_nodes(s, FIRST_CAPACITY, len(self._team.members))
-        for w in self._team.members:
+        self.nodes = _allocate_nodes(s, FIRST_CAPACITY)  # the arrays in which trees are grown
+        for w in scratches:
             _allocate_scratch(s, w, scratch_cells)
 
     def grow(self, derivatives: Derivatives) -> tuple[Tree, np.ndarray]:
         """One tree, and the node id of every row's leaf, valid until the next call."""
-        s = self._state
+        s = self.state
         _set_derivatives(s, derivatives)
         s.stage = START
         while s.stage != DONE:
-            self._team.run(growth.advance)
+            self._team.run(s.advance, s)
             if s.stage == OUT_OF_NODES:
-                _allocate_nodes(s, 8 * s.capacity + 7, len(self._team.members))
+                self.nodes = _allocate_nodes(s, 8 * s.capacity + 7)
                 s.stage = START
             elif self._total is not None:
                 _sum_over_processes(s, self._total)
-        m = s.n_nodes
-        tree = Tree(
-            left=s.left[:m].copy(),
-            right=s.right[:m].copy(),
-            feature=s.feature[:m].copy(),
-            threshold=s.threshold[:m].copy(),
-            missing_left=s.missing_left[:m].astype(bool),
-            categories=s.categories[: m * s.n_words].reshape(m, s.n_words).copy(),
-            gain=s.gain[:m].copy(),
-            count=s.count[:m].copy(),
-            weight=s.weight[:m].copy(),
-            bounds=s.bounds[: m * 2 * s.n_outputs].reshape(m, 2, -1).copy() if s.is_monotone else None,
-        )
-        return tree, s.leaf
+        return copied(self.nodes, s.n_nodes), s.leaf
 
     def route(self, tree: Tree, bins: Bins) -> np.ndarray:
         """The node id of each row's leaf, for other rows with the same binning."""
         if bins not in self._routers:
-            self._routers[bins] = Team(rows.table_state(bins), self._n_threads, 16 * bins.n_rows)
-        team = self._routers[bins]
-        s = team.state
-        m = len(tree.left)
-        if m > s.capacity:
-            s.update(capacity=2 * m, n_words=tree.categories.shape[1])
-            s.allocate(segment_start=2 * m * s.n_shards, segment_size=2 * m * s.n_shards)
-        s.update(n_nodes=m, left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
-        s.update(missing_left=tree.missing_left, categories=tree.categories, leaf=np.empty(s.n_rows, np.int32))
-        team.run(rows.route)
+            team = Team(self._n_threads, 8 * bins.n_rows)
+            self._routers[bins] = router(bins, team.size), team
+        s, team = self._routers[bins]
+        follow(s, tree)
+        team.run(s.route, s)
         return s.leaf
+
+
+def copied(nodes: Tree, n_nodes: int) -> Tree:
+    return Tree(*[None if array is None else array[:n_nodes].copy() for array in nodes])
+
+
+def router(bins: Bins, n_threads: int) -> State:
+    """A state whose ``route`` sends these rows down a tree."""
+    s = rows.table_state(bins)
+    give_scratches(s, n_threads)
+    s.route = address_of(rows.route)
+    return s
+
+
+def follow(s: State, tree: Tree) -> None:
+    """Give a `router` its tree, and a new array for the leaves."""
+    m = len(tree.left)
+    if m > s.capacity:
+        s.update(capacity=2 * m, n_words=tree.categories.shape[1])
+        s.allocate(segment_start=2 * m * s.n_shards, segment_size=2 * m * s.n_shards)
+    s.update(n_nodes=m, left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
+    s.update(missing_left=tree.missing_left.view(np.uint8), categories=tree.categories, leaf=np.empty(s.n_rows, np.int32))
 
 
 def _set_spec(s: State, spec: TreeSpec, n_rows: int) -> None:
@@ -133,6 +138,7 @@ def _link_kernels(s: State) -> None:
     is_general = s.is_monotone or s.n_hessians > s.n_outputs
     fixed_outputs = s.n_outputs if s.n_outputs <= scan.UNROLLED_OUTPUTS else 0
     kernels = {
+        "advance": growth.advance,
         "start_tree": growth.start_tree,
         "split_batch": growth.split_batch,
         "count_rows": growth.count_rows,
@@ -167,7 +173,7 @@ def _allocate(s: State) -> None:
     s.allocate(**dict.fromkeys(["reg_lambda", "reg_alpha", "ridge", "alpha", "worth", "h_worth"], s.n_outputs))
 
 
-def _allocate_nodes(s: State, capacity: int, n_threads: int) -> None:
+def _allocate_nodes(s: State, capacity: int) -> Tree:
     per_node = "left right feature threshold missing_left gain count weight parent depth may_swap score merit"
     per_node += " baseline priority slot sibling n_pieces may_split is_parted queue"
     sizes = dict.fromkeys(per_node.split(), 1) | dict.fromkeys(["sums", "left_sums"], s.n_lanes)
@@ -175,8 +181,13 @@ def _allocate_nodes(s: State, capacity: int, n_threads: int) -> None:
     sizes |= dict.fromkeys(["categories", "other_categories"], s.n_words)
     sizes |= {"bounds": 2 * s.n_outputs * s.is_monotone, "centers": s.n_outputs, "open_sets": s.n_sets}
     s.capacity = capacity = min(capacity, 2 * s.max_leaves - 1)
-    s.allocate(**{name: (capacity + n_threads * s.n_slots) * size for name, size in sizes.items()})
+    s.allocate(**{name: (capacity + s.n_threads * s.n_slots) * size for name, size in sizes.items()})
     s.merit[capacity:] = -np.inf
+    return Tree(*[getattr(s, name) for name in Tree._fields])._replace(
+        missing_left=s.missing_left.view(bool),
+        categories=s.categories.reshape(len(s.left), s.n_words),
+        bounds=s.bounds.reshape(len(s.left), 2, -1) if s.is_monotone else None,
+    )
 
 
 def _allocate_scratch(s: State, w: Scratch, n_cells: int) -> None:

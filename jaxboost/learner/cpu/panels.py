@@ -8,7 +8,7 @@ import numpy as np
 from jaxboost.compiling import kernel
 from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.accumulate import COLUMN_STRIDE, dense_kernel, pass_columns, sparse_kernel
-from jaxboost.learner.cpu.native import address_of
+from jaxboost.native.structs import address_of
 from jaxboost.learner.cpu.state import State
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.memory import CACHE_LINE

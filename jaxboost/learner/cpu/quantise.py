@@ -12,10 +12,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.learner.cpu.native import callee, helper
+from jaxboost.native.structs import callee, helper
 from jaxboost.learner.cpu.rows import select_rows
 from jaxboost.learner.cpu.sampling import mix
-from jaxboost.learner.cpu.state import Scratch, State
+from jaxboost.learner.cpu.state import State
+from jaxboost.native.jobs import Member
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.learner.policy import DITHER_BELOW
 from jaxboost.simd import call, splat
@@ -82,7 +83,7 @@ def _round(typing_context, target, source, per_unit, count, least, dither, dithe
 def quantise_kernel(k: int, n_hessians: int, first_gradient: int, n_lanes: int, width: int) -> Any:
     n_diagonal, n_couplings, run = min(k, first_gradient), n_hessians - k, max(DITHER_PERIOD // k, 1)
 
-    def quantise(s: State, w: Scratch, shard: int) -> None:
+    def quantise(s: State, m: Member, shard: int) -> None:
         """Fill the cells of a shard's rows, and give its sampled rows to the root."""
         first, grad, hess, cells, per_unit = shard * s.shard_rows, s.grad, s.hess, s.values, s.per_unit
         end = min(first + s.shard_rows, s.n_rows)

@@ -12,9 +12,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jaxboost.data.bins import Bins, SparseCodes
-from jaxboost.learner.cpu.jobs import becomes_leader, dismiss, run_job
-from jaxboost.learner.cpu.native import U16, U32, address_of, as_integers, call, callee, helper, prefetch
-from jaxboost.learner.cpu.state import Scratch, State
+from jaxboost.native.jobs import Member, run_job
+from jaxboost.native.structs import U16, U32, address_of, as_integers, call, callee, helper, prefetch
+from jaxboost.learner.cpu.state import Scratch, State, scratch_of
 from jaxboost.learner.policy import LEFT
 from jaxboost.simd import splat
 
@@ -147,11 +147,11 @@ def _partition_kernel(bits: int, sparse: bool) -> Any:
 
 
 @callee
-def partition_batch(s: State, w: Scratch, task: int) -> None:
+def partition_batch(s: State, m: Member, task: int) -> None:
     """Split one shard's segments for one chunk of the batch."""
     shard, chunk = task // s.batch_chunks, task % s.batch_chunks
     for i in range(s.batch_size * chunk // s.batch_chunks, s.batch_size * (chunk + 1) // s.batch_chunks):
-        call(s.partition, s, w, s.batch[i], shard)
+        call(s.partition, s, scratch_of(s, m), s.batch[i], shard)
 
 
 @helper
@@ -176,20 +176,18 @@ def _descend(s: State, w: Scratch, shard: int, is_growing: int) -> None:
 
 
 @callee
-def label_shard(s: State, w: Scratch, shard: int) -> None:
+def label_shard(s: State, m: Member, shard: int) -> None:
     """Finish the rows that the tree was grown on."""
-    _descend(s, w, shard, 1)
+    _descend(s, scratch_of(s, m), shard, 1)
 
 
 @callee
-def route_shard(s: State, w: Scratch, shard: int) -> None:
+def route_shard(s: State, m: Member, shard: int) -> None:
     """Send the other rows down the finished tree."""
     select_rows(s, shard, s.is_sampled, 0)
-    _descend(s, w, shard, 0)
+    _descend(s, scratch_of(s, m), shard, 0)
 
 
 @callee
-def route(s: State, w: Scratch) -> None:
-    if becomes_leader(s, w):
-        run_job(s, w, s.route_shard, s.n_shards, 16 * s.n_rows)
-        dismiss(s)
+def route(s: State, m: Member) -> None:
+    run_job(s, m, s.route_shard, s.n_shards, 16 * s.n_rows)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jaxboost.learner.cpu.native import U8, callee, helper
+from jaxboost.native.structs import U8, callee, helper
 from jaxboost.learner.cpu.state import State
 
 # What a stream of random numbers is for.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from jaxboost.learner.cpu.native import I32, callee, helper
+from jaxboost.native.structs import I32, callee, helper
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import (
     BLOCK,

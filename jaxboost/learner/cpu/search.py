@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from jaxboost.learner.cpu.native import I32, call, call_for_float, callee, helper
+from jaxboost.native.structs import I32, call, call_for_float, callee, helper
 from jaxboost.learner.cpu.sampling import THRESHOLDS, mix, split_noise, uniform
-from jaxboost.learner.cpu.state import Scratch, State
+from jaxboost.learner.cpu.state import Scratch, State, scratch_of
+from jaxboost.native.jobs import Member
 from jaxboost.learner.cpu.vectors import BLOCK, gather, is_either, subtract
 from jaxboost.learner.gain import GAIN_TOLERANCE
 from jaxboost.learner.policy import UNSEEN
@@ -162,5 +163,5 @@ def search_panel(s: State, w: Scratch, built: int, panel: int) -> None:
 
 
 @callee
-def search_builds(s: State, w: Scratch, task: int) -> None:
-    call(s.search_panel, s, w, s.builds[task % s.n_builds], task // s.n_builds)
+def search_builds(s: State, m: Member, task: int) -> None:
+    call(s.search_panel, s, scratch_of(s, m), s.builds[task % s.n_builds], task // s.n_builds)

@@ -5,7 +5,8 @@ A *lane* is one of the sums that a histogram keeps: the Hessian's entries, K gra
 rows, and a *segment* the rows of one node in one shard. A *panel* is a set of features that are summed in one pass.
 """
 
-from jaxboost.learner.cpu.native import F32, F64, I8, I32, I64, U8, U16, U32, Struct
+from jaxboost.native.jobs import Member
+from jaxboost.native.structs import F32, F64, I8, I32, I64, U8, U16, U32, Struct, caster, helper
 from jaxboost.learner.cpu.vectors import Vectors
 
 # State.stage: what the kernels do next. In distributed training, Python sums over processes between two stages.
@@ -163,12 +164,9 @@ class State(Struct):
     by_rows: int  # tasks run piece by piece, else panel by panel
     pieces: I32  # (node, first shard, end shard): the parts in which they are summed
 
-    # Jobs.
-    n_threads: int
-    signals: I64
-    job: int
-    n_tasks: int
-    sched_yield: int
+    # Threads.
+    n_threads: int  # the most that work on it
+    scratches: I64  # the address of each one's
 
     # The addresses of the kernels that this fit needs.
     quantise: int
@@ -189,6 +187,8 @@ class State(Struct):
     split_batch: int
     count_rows: int
     finish_tree: int
+    advance: int
+    route: int
 
 
 class Scratch(Struct):
@@ -203,3 +203,20 @@ class Scratch(Struct):
     added: I32  # per lane: what joins the left side of every candidate
     best: int  # the first candidate with the score that the last scan returned
     vectors: Vectors
+
+
+_scratch_at = caster(Scratch)
+
+
+@helper
+def scratch_of(s: State, m: Member) -> Scratch:
+    return _scratch_at(s.scratches[m.rank])
+
+
+def give_scratches(s: State, n_threads: int) -> list[Scratch]:
+    scratches = [Scratch(rank=rank) for rank in range(n_threads)]
+    for w in scratches:
+        w.allocate(bins=s.shard_rows)
+    s.update(n_threads=n_threads, scratches=[w.address for w in scratches])
+    vars(s)["kept"] = scratches
+    return scratches

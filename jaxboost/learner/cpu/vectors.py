@@ -16,7 +16,7 @@ from numba.core.typing import signature as make_signature
 from numba.core.typing.templates import AttributeTemplate, bound_function, infer_getattr
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from jaxboost.learner.cpu.native import Pointer
+from jaxboost.native.structs import Pointer
 from jaxboost.simd import shuffle, splat
 
 BLOCK = 8  # numbers in a vector

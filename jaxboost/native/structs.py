@@ -7,6 +7,7 @@ kernel that is called by address is compiled only when a fit needs it. Nothing h
 # mypy: allow-untyped-defs
 
 import ctypes
+import functools
 import inspect
 import operator
 import typing
@@ -21,7 +22,6 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
-    NativeValue,
     intrinsic,
     lower_builtin,
     lower_getattr_generic,
@@ -29,7 +29,6 @@ from numba.extending import (
     models,
     register_model,
     type_callable,
-    unbox,
 )
 
 from jaxboost.compiling import kernel, subkernel
@@ -106,7 +105,7 @@ class _StructType(types.Type):
 
 
 class Struct:
-    """Fields that Python and kernels share, declared by annotations: ``int``, ``float`` or a pointer such as `I32`.
+    """Fields that Python and kernels share, declared by annotations: ``int``, ``float``, a struct, or such as `I32`.
 
     Python assigns a C-ordered array of the declared type (or None) to a pointer field, which keeps it alive.
     """
@@ -115,6 +114,7 @@ class Struct:
     _layout: ClassVar[type[ctypes.Structure]]
     _dtypes: ClassVar[dict[str, np.dtype]]
     _memory: ctypes.Structure
+    address: int
 
     def __init_subclass__(cls) -> None:
         fields = {name: _numba_type(annotation) for name, annotation in inspect.get_annotations(cls).items()}
@@ -124,13 +124,14 @@ class Struct:
         cls._numba_type_ = _StructType(f"{cls.__name__}{digest}", fields)
         cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": layout, "__slots__": ()})
         items = {name: kind.item for name, kind in fields.items() if isinstance(kind, Pointer)}
-        for name in fields.keys() - items.keys():
-            setattr(cls, name, property(operator.attrgetter(f"_memory.{name}")))
+        for name, kind in fields.items():
+            if isinstance(kind, types.Number):
+                setattr(cls, name, property(operator.attrgetter(f"_memory.{name}")))
         cls._dtypes = {name: np.dtype(str(getattr(item, "scalar", item))) for name, item in items.items()}
 
     def __init__(self, **values: Any) -> None:
         memory = self._layout()
-        self.__dict__.update(dict.fromkeys(self._dtypes), _memory=memory, _address=ctypes.addressof(memory))
+        self.__dict__.update(dict.fromkeys(self._dtypes), _memory=memory, address=ctypes.addressof(memory))
         self.update(**values)
 
     def update(self, **values: Any) -> None:
@@ -140,6 +141,8 @@ class Struct:
             if name in dtypes:
                 array = arrays[name] = None if value is None else np.ascontiguousarray(value, dtypes[name])
                 value = 0 if array is None else data_address(array)
+            elif isinstance(value, Struct):
+                arrays[name], value = value, value.address
             setattr(memory, name, value)
 
     def allocate(self, **sizes: int) -> None:
@@ -151,14 +154,6 @@ class Struct:
 
 
 register_model(_StructType)(models.OpaqueModel)
-
-
-@unbox(_StructType)
-def _unbox_struct(struct, obj, c):
-    address = c.pyapi.object_getattr_string(obj, "_address")
-    pointer = c.pyapi.long_as_voidptr(address)
-    c.pyapi.decref(address)
-    return NativeValue(pointer)
 
 
 @infer_getattr
@@ -188,7 +183,7 @@ def _set_field(context, builder, signature, args, name):
 
 def callee(function: Callable[..., Any], *variant: int) -> Any:
     """A `kernel` whose arguments are typed by their annotations."""
-    return kernel(function, *variant, _nrt=False)
+    return kernel(function, *variant, _nrt=False, no_cpython_wrapper=True)
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -199,6 +194,7 @@ def helper(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+@functools.cache
 def address_of(compiled: Any) -> int:
     """Compile a `callee`, or load it from the cache, and give the address that `call` takes."""
     annotations = compiled.py_func.__annotations__
@@ -226,6 +222,50 @@ def _caller(returns: types.Type) -> Any:
 # call(address, *args): the arguments must have exactly the types that the callee declares.
 call = _caller(types.none)
 call_for_float = _caller(types.float64)
+
+
+@intrinsic
+def call_rows(typing_context, function, n_rows, table):
+    """Call the machine code of a row program, at its address, and give whether it got to the end."""
+
+    def generate(context, builder, signature, args):
+        kind = ir.FunctionType(cgutils.int32_t, [arg.type for arg in args[1:]])
+        return cgutils.is_not_null(builder, builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:]))
+
+    return types.boolean(types.int64, types.int64, table), generate
+
+
+@intrinsic
+def address(typing_context, pointer):
+    """That of a struct or a pointer, as an integer. `call` may pass it for the struct."""
+
+    def generate(context, builder, signature, args):
+        return builder.ptrtoint(args[0], cgutils.intp_t)
+
+    return types.int64(pointer), generate
+
+
+def caster(annotation: Any) -> Any:
+    """The inverse of `address`, for one kind of struct or pointer."""
+    result = _numba_type(annotation)
+
+    def cast(typing_context, address):
+        def generate(context, builder, signature, args):
+            return builder.inttoptr(args[0], context.get_value_type(result))
+
+        return result(types.int64), generate
+
+    return intrinsic(cast)
+
+
+@intrinsic
+def copy_bytes(typing_context, target, source, count):
+    """From one address to another."""
+
+    def generate(context, builder, signature, args):
+        cgutils.raw_memcpy(builder, *(builder.inttoptr(arg, cgutils.voidptr_t) for arg in args[:2]), args[2], 1)
+
+    return types.none(types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
