@@ -28,7 +28,8 @@ ARRIVED, COMPLETED, DISMISSED, JOB, UNCLAIMED = range(0, 5 * LINE, LINE)
 SPINS_BEFORE_YIELD = 2**14  # some 0.4 ms: yielding sooner hands the core to any idle-time process for a whole slice
 MIN_CYCLES_PER_THREAD = 200_000  # less work than this does not pay for waking a thread
 SHORT_SECONDS = 0.005
-TRIAL_PERIOD = 40  # units of work; two of them try the way that seems slower
+# In units of work: the way that seems slower is tried so briefly, first and then so far apart, the more as it loses.
+TRIAL, FIRST_TRIAL, SHORTEST_PERIOD, LONGEST_PERIOD = 2, 6, 40, 640
 MIN_SHARED_CYCLES = 8000  # a smaller job takes longer to share than to do
 
 
@@ -58,30 +59,35 @@ class Team:
             shared = {"signals": self._alone.signals, "sched_yield": SCHED_YIELD, "share": address_of(_share)}
             shared |= {"join": address_of(_join)}
             self._members = [Member(rank=rank, n_threads=self.size, **shared) for rank in range(self.size)]
-        self._calls, self._was_shared = 0, True
-        self._seconds: dict[bool, float] = {}  # a unit, by whether it was shared
+        self._shares, self._seconds = True, 0.0  # the usual way, and what a unit has lately taken that way
+        self._due, self._period = FIRST_TRIAL, SHORTEST_PERIOD  # a trial begins when this has fallen to 0
+
+    def most_units(self) -> int:
+        """How many the next `run` should have at most."""
+        return TRIAL if self._is_trial() else 2**62
 
     def run(self, work: int, state: Struct, units: int = 1) -> None:
         """Call the kernel at the address ``work`` with ``(state, member)``. Its `run_job`s are shared."""
         if self.size == 1:
             return _enter(work, state.address, self._alone.address)
-        is_shared, members, start = self._should_share(), self._members, time.perf_counter()
-        if is_shared:
+        is_trial, members, start = self._is_trial(), self._members, time.perf_counter()
+        if self._shares != is_trial:
             self._alone.signals.fill(0)
             spread(lambda rank: _enter(work, state.address, members[rank].address), self.size, self.size)
         else:
             _enter(work, state.address, self._alone.address)
-        if self._calls and (is_shared == self._was_shared or units > 1):  # after a change, the caches are cold
-            elapsed = (time.perf_counter() - start) / units
-            self._seconds[is_shared] = (elapsed + self._seconds.get(is_shared, elapsed)) / 2
-        self._calls, self._was_shared = self._calls + 1, is_shared
+        seconds = (time.perf_counter() - start) / units
+        self._due = self._due - units if is_trial else max(self._due - units, 0)
+        if not is_trial:
+            self._seconds = (seconds + min(self._seconds or seconds, 2 * seconds)) / 2
+        elif self._due <= -TRIAL:  # the last call of a trial counts, since the first finds cold caches
+            has_won = seconds < self._seconds
+            self._period = SHORTEST_PERIOD if has_won else min(4 * self._period, LONGEST_PERIOD)
+            self._shares, self._seconds, self._due = self._shares != has_won, min(seconds, self._seconds), self._period
         return None
 
-    def _should_share(self) -> bool:
-        alone, shared = self._seconds.get(False, 1.0), self._seconds.get(True, 0.0)
-        if self._steady or min(alone, shared) > SHORT_SECONDS:
-            return True
-        return (shared <= alone) != (self._calls % TRIAL_PERIOD in (3, 4))
+    def _is_trial(self) -> bool:
+        return self._due <= 0 and not self._steady and (self._seconds < SHORT_SECONDS or not self._shares)
 
 
 _member_at = caster(Member)

@@ -1,41 +1,34 @@
-"""`Scores` in NumPy arrays. A program sees one block of rows at a time, on each of our threads, and Numba adds up."""
+"""`Scores` in NumPy arrays, which a `RowLoop` for each kind of pass adds up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxboost.cluster import Cluster
+from jaxboost.native.structs import address_of
 from jaxboost.objectives import passes, row_kernels
-from jaxboost.objectives.host_passes import Buffer, HostPasses, Pass
+from jaxboost.objectives.host_passes import HostPasses, Pass
 from jaxboost.objectives.loss import Context, Loss, flattened, shaped_like
 from jaxboost.objectives.passes import Dials, Hessian
+from jaxboost.objectives.row_loop import Operand, RowLoop
 from jaxboost.objectives.scores import Move
 from jaxboost.threads import spread
 
-_STRIPES = 64  # blocks are summed in this many fixed stripes, so that no sum depends on the number of threads
-_VALUES = Pass(passes.values)
-
-Add = Callable[[slice, Sequence[np.ndarray], np.ndarray], None]  # adds a pass's results for some rows to the sums
-
-
-def _add_terms(rows: slice, results: Sequence[np.ndarray], sums: np.ndarray) -> None:
-    sums[0] += row_kernels.total(results[0], rows.stop - rows.start)
-
-
-def _add_sizes(_: slice, results: Sequence[np.ndarray], sums: np.ndarray) -> None:
-    row_kernels.add_sizes(results[0], results[1], results[2], sums)
+VALUES = Pass(passes.values)
 
 
 class HostScores:
     def __init__(self, loss: Loss, n_threads: int, cluster: Cluster | None = None) -> None:
-        self.loss, self._n_threads, self.cluster = loss, n_threads, cluster or Cluster()
-        self._passes, self._shift = HostPasses(loss), row_kernels.shifter(loss.k)
-        self._rows, self._scores, self._trial = self._passes.rows, Buffer(self._passes), Buffer(self._passes)
+        self.loss, self.cluster, self._passes = loss, cluster or Cluster(), HostPasses(loss, n_threads)
         self._dials: Dials | None = None
         self._stacked, self._steers, self._needs_care = np.empty((len(Dials._fields), loss.k)), False, False
-        self._derivatives: dict[int, list[np.ndarray]] = {}  # by the width of the Hessian
+        self._derivatives: dict[bool, list[np.ndarray]] = {}  # by whether the Hessian is full
+        self._loops: dict[Pass, tuple[RowLoop, list[np.ndarray] | None]] = {}  # and what Python must fill for it
+        self._leaf_loops: dict[int, RowLoop] = {}  # by the identity of the curvature
         self.grad = self.hess = self._curvature = np.empty((0, 0), np.float32)
+        self.last: Pass = VALUES  # the pass that last differentiated
         counts = self.cluster.of_all(np.array([loss.n, loss.divisor]))
         self.n_rows, self.divisor = int(counts[0]), float(counts[1])
 
@@ -45,117 +38,122 @@ class HostScores:
 
     @context.setter
     def context(self, context: Context) -> None:
-        self._passes.use(context)
+        self._passes.context = context
 
     def reset(self, raw: np.ndarray) -> None:
-        self._scores.rows[:] = raw
+        self._passes.buffer().rows[:] = raw
 
     def raw(self, rows: np.ndarray | None = None) -> np.ndarray:
-        return self._scores.rows.copy() if rows is None else self._scores.rows.take(rows, axis=0)
+        scores = self._passes.buffer().rows
+        return scores.copy() if rows is None else scores.take(rows, axis=0)
 
     def root(self) -> np.ndarray:
         return np.zeros(self.loss.n, np.int32)
 
     def commit(self) -> None:
-        self._scores, self._trial = self._trial, self._scores
+        buffers = self._passes.rows.buffers
+        buffers[1], buffers[0] = buffers.tolist()
 
     def value(self, move: Move | None = None) -> float:
-        return float(self.cluster.of_all(self._run(_VALUES, move, _add_terms, (1,)))[0])
+        return float(self.cluster.of_all(self._run(VALUES, move))[0])
 
     def terms(self, move: Move | None = None) -> np.ndarray:
-        terms = np.empty(min(self.loss.n, 1) if self.loss.coupled else self.loss.n)
-
-        def keep(rows: slice, results: Sequence[np.ndarray], _: np.ndarray) -> None:
-            terms[rows] = results[0][: rows.stop - rows.start]
-
-        self._run(_VALUES, move, keep, (0,))
-        return terms
+        terms, program = np.empty(self.loss.n), self._passes.program(VALUES, ())
+        if program is not None and self.loss.n >= program.lanes:
+            self._passes.loop(program, (), [terms], 0, 1).run(move)
+        else:
+            self._passes.fill(VALUES, move, (), [terms])
+        return terms[:1] if self.loss.coupled else terms
 
     def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> np.ndarray:
-        n, k = self.loss.n, self.loss.k
-        width = k * (k + 1) // 2 if kind == "full" else k
-        if width not in self._derivatives:
-            self._derivatives[width] = [np.empty((n, size), np.float32) for size in (k, width, width)]
-        out = self._derivatives[width][: 1 + passes.n_curvatures(kind, treatment)]
-        self.grad, self.hess, self._curvature = out[0], out[1], out[-1]
-        sums = self._derived(passes.derivatives, (kind, treatment), move, dials, _add_sizes, (2 + k + width,), out)
+        self.grad, *curvatures = self._derivative_arrays(kind, treatment)
+        self.hess, self._curvature = curvatures[0], curvatures[-1]
+        sums, self.last = self._derived(passes.derivatives, (kind, treatment), move, dials, 1)
         return self.cluster.of_all(sums)
 
     def leaf_sums(self, leaf: np.ndarray, n_nodes: int) -> np.ndarray:
-        grad, curvature, k = self.grad, self._curvature, self.loss.k
-        add_derivatives = row_kernels.derivative_adder(k, curvature.shape[1])
-
-        def add(block: int, sums: np.ndarray) -> None:
-            rows = self._rows[block]
-            add_derivatives(leaf[rows], grad[rows], curvature[rows], sums)
-
-        sums = self._sum(add, (2, n_nodes, 2 * k + curvature.shape[1]))
-        return self.cluster.of_all(sums[0] + sums[1])
+        return self.cluster.of_all(self.leaf_loop().run(None, n_nodes, leaf).reshape(n_nodes, -1))
 
     def probe(self, move: Move, dials: Dials) -> np.ndarray:
-        def add(rows: slice, results: Sequence[np.ndarray], sums: np.ndarray) -> None:
-            row_kernels.slope_adder(self.loss.k)(move.leaf[rows], *results, sums)
-
-        sums = self._derived(passes.slopes, (), move, dials, add, (2, len(move.values), 1 + self.loss.k))
-        return self.cluster.of_all(sums[0] + sums[1])
+        n_nodes = len(move.values)
+        return self.cluster.of_all(self._derived(passes.slopes, (), move, dials, n_nodes)[0].reshape(n_nodes, -1))
 
     def parameter_gradient(self) -> Any:
-        def add(block: int, sums: np.ndarray) -> None:
-            which, n_real = Pass(passes.parameter_gradient), np.int64(len(self._scores.parts[block]))
-            sums += flattened(self._passes.xla.run(which, self._scores, block, (n_real,), self.context))
+        blocks, params, which = self._passes.blocks, self.context.params, Pass(passes.parameter_gradient)
+        parts = np.zeros((len(blocks), len(flattened(params))))
 
-        params = self.context.params
-        return shaped_like(params, self.cluster.of_all(self._sum(add, flattened(params).shape)))
+        def run(block: int) -> None:
+            n_real = np.int64(blocks[block].stop - blocks[block].start)
+            parts[block] = flattened(self._passes.by_xla(which, self._passes.buffer(), block, (n_real,)))
+
+        spread(run, len(blocks), self._passes.rows.n_threads)
+        with np.errstate(all="ignore"):
+            return shaped_like(params, self.cluster.of_all(parts.sum(0)))
+
+    def leaf_loop(self) -> RowLoop:
+        """The one behind `leaf_sums`."""
+        if id(self._curvature) not in self._leaf_loops:
+            k, width, results = self.loss.k, self.hess.shape[1], [*map(Operand.by_row, (self.grad, self._curvature))]
+            add = row_kernels.derivative_adder(k, width)
+            self._leaf_loops[id(self._curvature)] = RowLoop(self._passes.rows, None, (), results, add, 2 * k + width)
+        return self._leaf_loops[id(self._curvature)]
+
+    def whole_loop(self, which: Pass) -> RowLoop | None:
+        """The loop behind a pass that has been run, unless Python has a part in it."""
+        loop, filled = self._loops[which]
+        return loop if filled is None else None
+
+    def _derivative_arrays(self, kind: Any, treatment: str) -> list[np.ndarray]:
+        n, k, is_full = self.loss.n, self.loss.k, kind == "full"
+        if is_full not in self._derivatives:
+            width = k * (k + 1) // 2 if is_full else k
+            self._derivatives[is_full] = [np.empty((n, size), np.float32) for size in (k, width, width)]
+        return self._derivatives[is_full][: 1 + passes.n_curvatures(kind, treatment)]
 
     def _derived(
-        self,
-        fn: Callable[..., Any],
-        options: tuple[str, ...],
-        move: Move | None,
-        dials: Dials,
-        add: Add,
-        shape: tuple[int, ...],
-        out: Sequence[np.ndarray] = (),
-    ) -> np.ndarray:
+        self, fn: Callable[..., Any], options: tuple[str, ...], move: Move | None, dials: Dials, n_nodes: int
+    ) -> tuple[np.ndarray, Pass]:
         """Sum a pass that differentiates, with care only if that turns out to be needed."""
         if self._dials is not dials:  # many passes share them
             self._dials, self._stacked[:] = dials, dials
             self._steers = bool(np.isfinite(dials.cap).any() or dials.pull.any())
+        is_steered = self._steers and (fn is passes.slopes or "rough" in options)
         # The test of a full Hessian's blocks would hide a NaN.
-        careful = self._needs_care or "full" in options or (self._steers and (fn is passes.slopes or "rough" in options))
-        hasty, more = Pass(fn, options, False), (self._stacked,)
-        if is_tried := not careful and self._passes.has_program(hasty, more):
-            sums = self._run(hasty, move, add, shape, more, out)
-            if row_kernels.are_below(sums.ravel(), passes.LARGEST):
-                return sums
-        sums = self._run(Pass(fn, options), move, add, shape, more, out)
+        hasty, careful = Pass(fn, options, False), self._needs_care or "full" in options or is_steered
+        if is_tried := not careful and self._passes.program(hasty, (self._stacked,)) is not None:
+            sums = self._run(hasty, move, n_nodes)
+            if np.abs(sums).max() < passes.LARGEST:
+                return sums, hasty
+        sums = self._run(Pass(fn, options), move, n_nodes)
         self._needs_care |= is_tried and bool(np.isfinite(sums).all())  # else the move just left the domain
-        return sums
+        return sums, Pass(fn, options)
 
-    def _run(self, which: Pass, move: Move | None, add: Add, shape: tuple[int, ...], *arrays: Any) -> np.ndarray:
-        scores, trial = self._scores, self._trial
-        calls = self._passes.calls(which, scores if move is None else trial, *arrays)
+    def _run(self, which: Pass, move: Move | None, n_nodes: int = 1) -> np.ndarray:
+        """The sums over this process's rows."""
+        if which not in self._loops:
+            self._loops[which] = self._new_loop(which)
+        loop, filled = self._loops[which]
+        if filled is None:
+            return loop.run(move, n_nodes)
+        self._passes.fill(which, move, () if which == VALUES else (self._stacked,), filled)
+        return loop.run(None, n_nodes, None if move is None else move.leaf)
 
-        def run(block: int, sums: np.ndarray) -> None:
-            rows = self._rows[block]
-            if move is not None:
-                self._shift(scores.parts[block], move.leaf[rows], move.values, trial.parts[block])
-            add(rows, calls[block](), sums)
+    def _new_loop(self, which: Pass) -> tuple[RowLoop, list[np.ndarray] | None]:
+        n, k, more = self.loss.n, self.loss.k, () if which == VALUES else (self._stacked,)
+        out: list[Any] = []  # after the terms
+        if which == VALUES:
+            add, size = address_of(row_kernels.add_terms), 1
+        elif which.fn is passes.slopes:
+            out, add, size = [None], row_kernels.slope_adder(k), 1 + k
+        else:
+            out = [*self._derivative_arrays(*which.options)]
+            add, size = row_kernels.size_adder(k, out[1].shape[1]), 2 + k + out[1].shape[1]
+        program = self._passes.program(which, more)
+        if program is not None and n >= program.lanes:
+            return self._passes.loop(program, more, [None, *out], add, size), None
+        filled = [self._terms, *(np.empty((n, k)) if array is None else array for array in out)]
+        return RowLoop(self._passes.rows, None, (), [*map(Operand.by_row, filled)], add, size), filled
 
-        return self._sum(run, shape)
-
-    def _sum(self, add: Callable[[int, np.ndarray], None], shape: tuple[int, ...]) -> np.ndarray:
-        """Over the blocks of this process's rows."""
-        n_blocks = len(self._rows)
-        if n_blocks == 1:
-            add(0, sums := np.zeros(shape))
-            return sums
-        stripes = [np.zeros(shape) for _ in range(max(1, min(n_blocks, _STRIPES)))]
-
-        def run_stripe(stripe: int) -> None:
-            for block in range(stripe, n_blocks, len(stripes)):
-                add(block, stripes[stripe])
-
-        spread(run_stripe, len(stripes), self._n_threads)
-        with np.errstate(all="ignore"):
-            return sum(stripes[1:], stripes[0])
+    @cached_property
+    def _terms(self) -> np.ndarray:
+        return np.zeros(self.loss.n)

@@ -18,9 +18,9 @@ from jaxboost.objectives.safe_step import SafeStep
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.spec import Objective, objective
 from jaxboost.objectives.start import Start, start_offset
-from jaxboost.objectives.step import Penalties
 from jaxboost.objectives.terrain import Terrain, survey
 from jaxboost.objectives.trace_errors import LossError
+from jaxboost.objectives.tuning import Penalties
 
 
 def _targets(y: Any, **columns: Any) -> Targets:

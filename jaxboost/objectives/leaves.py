@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxboost.learner.interface import Array
-from jaxboost.objectives.programs import by_row
+from jaxboost.objectives.programs import ByRow
 
 
 class Scales(NamedTuple):
@@ -24,7 +24,7 @@ class Shrinkage(NamedTuple):
     rate: Any
     alpha: Any
     # A leaf's ridge is what its own curvature per weight gives in this share of the root's weight...
-    own_share: Any = 0.0
+    own_share: Any
     hess_counts: Any = 0.0  # ...where 0 leaves h out of that curvature...
     least_share: Any = 1.0  # ...but between this share of the common ridge and all of it.
 
@@ -90,7 +90,7 @@ class Leaves:
         return self.cross[:, position + position.T] * (1 - np.eye(k))
 
 
-@by_row
+@ByRow
 def newton_step(by_leaf: Sequence[Array], shared: Sequence[Array]) -> tuple[Array, Array, Array]:
     """The shrunken Newton step of `Leaves`, clipped to the radius, and two numbers for each leaf.
 

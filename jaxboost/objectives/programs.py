@@ -83,27 +83,32 @@ def fused(fn: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(fn)(lambda first, *rest: (fn if isinstance(first, np.ndarray) else program)(first, *rest))
 
 
-def by_row(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Run ``fn(rows, shared)``, which `Program` describes, as one program on NumPy or JAX arrays.
+class ByRow:
+    """``fn(rows, shared)``, which `Program` describes, as one program on NumPy or JAX arrays.
 
-    The shapes of the shared arrays must follow from those of the rows.
+    NumPy runs it as written if it unrolls to more than ``budget`` instructions, or has a part that `Program` lacks.
     """
-    on_device = jax.jit(fn)
-    on_host: dict[Hashable, Callable[..., Any]] = {}
 
-    @functools.wraps(fn)
-    def run(rows: Sequence[Any], shared: Sequence[Any]) -> Any:
+    def __init__(self, fn: Callable[..., Any], budget: int = _SHORT) -> None:
+        self._fn, self._budget, self._on_device = fn, budget, jax.jit(fn)
+        self._on_host: dict[Hashable, Program | None] = {}
+
+    def __call__(self, rows: Sequence[Any], shared: Sequence[Any]) -> Any:
         if not isinstance(rows[0], np.ndarray):
-            return on_device(rows, shared)
-        shapes = tuple([array.shape[1:] for array in rows]), shared[0].shape
-        if shapes not in on_host:
-            try:
-                on_host[shapes] = Program(fn, rows, shared, _SHORT)
-            except Unsupported:
-                on_host[shapes] = lambda rows, shared: fn([*map(np.asarray, rows)], [*map(np.asarray, shared)])
-        return on_host[shapes](rows, shared)
+            return self._on_device(rows, shared)
+        if program := self.program(rows, shared):
+            return program(rows, shared)
+        return self._fn([*map(np.asarray, rows)], [*map(np.asarray, shared)])
 
-    return run
+    def program(self, rows: Sequence[Any], shared: Sequence[Any]) -> Program | None:
+        """It is never freed, so its address stays good."""
+        shapes = (*[array.shape[1:] for array in rows], *[array.shape for array in shared])
+        if shapes not in self._on_host:
+            try:
+                self._on_host.setdefault(shapes, Program(self._fn, rows, shared, self._budget))
+            except Unsupported:
+                self._on_host[shapes] = None
+        return self._on_host[shapes]
 
 
 def padded_size(n: int) -> int:

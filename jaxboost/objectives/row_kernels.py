@@ -1,37 +1,41 @@
-"""Numba kernels for the loops over rows that surround a pass of the loss. All arrays are C-ordered.
+"""The kernels that surround a pass of the loss on a block of rows: one moves the scores, and the others add up.
 
-Most are compiled for a number of outputs, since a loop over so few would cost more than its additions.
+Each is compiled for its number of outputs, since a loop over so few would cost more than its additions. An adder gets
+the addresses of a pass's ``results``, and ``sums`` with two halves of ``size`` numbers and then `spare` ones.
 """
 
 import functools
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.compiling import kernel, subkernel
+from jaxboost.compiling import subkernel
+from jaxboost.native.structs import F32, F64, I32, I64, address_of, callee, caster, clear
 from jaxboost.simd import call
 
 _REORDER = {"reassoc", "nsz"}  # sums may be vectorised; NaN and inf keep their meaning
 _RUN, _CHUNK = 128, 4
+_floats, _doubles = caster(F32), caster(F64)
+
+
+def spare(size: int) -> int:
+    """Room for whole rows side by side, which make a long loop."""
+    return _RUN + 16 * size
 
 
 @intrinsic(prefer_literal=True)
-def _add_row(_: Any, out: Any, first: Any, at: Any, second: Any, start: Any, count: Any, absolute: Any) -> Any:
-    """For a constant ``count`` of flat positions: ``out[at:] = first[at:] + second[start:]``, or plus its ``abs``."""
+def _add_row(_: Any, out: Any, first: Any, second: Any, count: Any, absolute: Any) -> Any:
+    """For a constant ``count``: ``out = first + second``, or ``first + abs(second)``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        arrays = [
-            builder.gep(context.make_array(signature.args[i])(context, builder, args[i]).data, [args[offset]])
-            for i, offset in ((0, 2), (1, 2), (3, 4))
-        ]
-
         def emit(position: Any, size: int) -> None:
-            kinds = (ir.VectorType(items.type.pointee, size).as_pointer() for items in arrays)
-            target, own, added = map(builder.bitcast, (builder.gep(items, [position]) for items in arrays), kinds)
+            target, own, added = (
+                builder.bitcast(builder.gep(items, [position]), ir.VectorType(items.type.pointee, size).as_pointer())
+                for items in args[:3]
+            )
             value = builder.fpext(builder.load(added, align=4), target.type.pointee)
             value = call(builder, "llvm.fabs", value) if absolute.literal_value else value
             builder.store(builder.fadd(builder.load(own, align=8), value), target, align=8)
@@ -43,89 +47,89 @@ def _add_row(_: Any, out: Any, first: Any, at: Any, second: Any, start: Any, cou
         if rest:
             emit(whole, rest)
 
-    return types.none(out, first, types.intp, second, types.intp, count, absolute), generate
+    return types.none(out, first, second, count, absolute), generate
 
 
 @functools.cache
-def shifter(width: int) -> Any:
-    def shift(scores: np.ndarray, leaf: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+def shifter(k: int) -> int:
+    def shift(scores: F64, leaf: I32, values: F64, n: int, out: F64) -> None:
         """``out = scores + values[leaf]``."""
-        for i in range(len(leaf)):
-            _add_row(out, scores, i * width, values, leaf[i] * width, width, False)
+        for i in range(n):
+            _add_row(out + i * k, scores + i * k, values + leaf[i] * k, k, False)
 
-    return kernel(shift, width, _nrt=False)
+    return address_of(callee(shift, k))
 
 
-@subkernel(fastmath=_REORDER)
-def _add_sizes(values: np.ndarray, sizes: np.ndarray) -> float:
+@subkernel(_nrt=False, fastmath=_REORDER)
+def _total(terms: F64, n: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += terms[i]
+    return total
+
+
+@subkernel(_nrt=False, fastmath=_REORDER)
+def _add_sizes(values: F32, n: int, width: int, sizes: F64, partial: F64, run: int) -> float:
     """Add each column's absolute values to ``sizes``, and return the sum of squares."""
-    width, squares = values.shape[1], 0.0
-    partial = np.empty(16 * -(-_RUN // (16 * width)) * width, np.float64)  # rows side by side, for a long loop
-    for i in range(len(partial)):
-        partial[i] = 0.0
-    for start in range(0, values.size, len(partial)):
-        for i in range(min(len(partial), values.size - start)):
-            value = np.float64(values.flat[np.uint64(start + i)])
-            partial[i] += abs(value)
-            squares += value * value
-    for start in range(0, len(partial), width):
-        for i in range(width):
-            sizes[i] += partial[np.uint64(start + i)]
+    squares = 0.0
+    clear(partial, run)
+    for start in range(0, n * width, run):
+        for i in range(min(run, n * width - start)):
+            partial[i] += abs(values[start + i])
+            squares += values[start + i] * values[start + i]
+    for i in range(width):
+        sizes[i] += _column(partial + i, run // width, width)
     return squares
 
 
-@kernel(_nrt=False, fastmath=_REORDER)
-def total(terms: np.ndarray, n_rows: int) -> float:
-    result = 0.0
-    for i in range(min(len(terms), n_rows)):
-        result += terms[i]
-    return result
+@subkernel(_nrt=False)
+def _column(values: F64, n: int, step: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += values[i * step]
+    return total
 
 
-@kernel(_nrt=False)
-def are_below(values: np.ndarray, limit: float) -> bool:
-    """In size. NaN is not."""
-    result = True
-    for i in range(len(values)):
-        result &= abs(values[i]) < limit
-    return result
-
-
-@kernel(fastmath=_REORDER)
-def add_sizes(terms: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: np.ndarray) -> None:
-    """Add a block's loss, |g|, |h| and g^2 to ``sums``."""
-    sums[0] += total(terms, len(grad))
-    sums[-1] += _add_sizes(grad, sums[1:])
-    _add_sizes(hess, sums[1 + grad.shape[1] :])
-
-
-@subkernel(_nrt=False, forceinline=True)
-def _place(leaf: np.ndarray, i: int, sums: np.ndarray) -> int:
-    """Rows take turns between two halves of ``sums``, so that those of a large leaf do not each wait for the last."""
-    return leaf[i] + (i & 1) * sums.shape[1]
+@callee
+def add_terms(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
+    sums[0] += _total(_doubles(results[0]), n)
 
 
 @functools.cache
-def derivative_adder(width: int, n_hessians: int) -> Any:
-    def add_derivatives(leaf: np.ndarray, grad: np.ndarray, hess: np.ndarray, sums: np.ndarray) -> None:
-        """Add each row's g, |g| and h to its leaf's row in one of the two halves of ``sums``."""
-        for i in range(len(leaf)):
-            at = _place(leaf, i, sums) * (2 * width + n_hessians)
-            _add_row(sums, sums, at, grad, i * width, width, False)
-            _add_row(sums, sums, at + width, grad, i * width, width, True)
-            _add_row(sums, sums, at + 2 * width, hess, i * n_hessians, n_hessians, False)
+def size_adder(k: int, n_hessians: int) -> int:
+    g_run, h_run = (16 * width * -(-_RUN // (16 * width)) for width in (k, n_hessians))
 
-    return kernel(add_derivatives, width, n_hessians, _nrt=False)
+    def add_sizes(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
+        """Add the terms, |g| and |h| by column, and g^2."""
+        sums[0] += _total(_doubles(results[0]), n)
+        sums[size - 1] += _add_sizes(_floats(results[1]), n, int(k), sums + 1, sums + 2 * size, int(g_run))
+        _add_sizes(_floats(results[2]), n, int(n_hessians), sums + (1 + k), sums + 2 * size, int(h_run))
+
+    return address_of(callee(add_sizes, k, n_hessians))
 
 
 @functools.cache
-def slope_adder(width: int) -> Any:
-    def add_slopes(leaf: np.ndarray, terms: np.ndarray, g: np.ndarray, sums: np.ndarray) -> None:
-        """The same for each row's term and g. A coupled term goes to any leaf."""
-        for i in range(len(leaf)):
-            at = _place(leaf, i, sums) * (1 + width)
-            if i < len(terms):
-                _add_row(sums, sums, at, terms, i, 1, False)
-            _add_row(sums, sums, at + 1, g, i * width, width, False)
+def derivative_adder(k: int, n_hessians: int) -> int:
+    def add_derivatives(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
+        """Add each row's g, |g| and h to its leaf's. Rows take turns between the halves, so that few wait."""
+        grad, hess = _floats(results[0]), _floats(results[1])
+        for i in range(n):
+            own = sums + ((i & 1) * size + leaf[i] * (2 * k + n_hessians))
+            _add_row(own, own, grad + i * k, k, False)
+            _add_row(own + k, own + k, grad + i * k, k, True)
+            _add_row(own + 2 * k, own + 2 * k, hess + i * n_hessians, n_hessians, False)
 
-    return kernel(add_slopes, width, _nrt=False)
+    return address_of(callee(add_derivatives, k, n_hessians))
+
+
+@functools.cache
+def slope_adder(k: int) -> int:
+    def add_slopes(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
+        """The same for each row's term and g."""
+        terms, grad = _doubles(results[0]), _doubles(results[1])
+        for i in range(n):
+            own = sums + ((i & 1) * size + leaf[i] * (1 + k))
+            own[0] += terms[i]
+            _add_row(own + 1, own + 1, grad + i * k, k, False)
+
+    return address_of(callee(add_slopes, k))

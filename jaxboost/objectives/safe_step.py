@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from jaxboost.learner.interface import Array
 from jaxboost.objectives.leaf_search import changes, searched
@@ -12,19 +13,25 @@ from jaxboost.objectives.leaves import Leaves, Shrinkage, newton_step
 from jaxboost.objectives.passes import Dials, Hessian
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.sketch import n_mixtures
-from jaxboost.objectives.step import NewtonStep, Penalties, Problem
+from jaxboost.objectives.step import NewtonStep, Problem, View
 from jaxboost.objectives.terrain import Terrain, survey
+from jaxboost.objectives.tuning import Penalties, Tuning
 
 # While the Newton step is trusted, surveys are this many rounds apart: the longer, the less the last one changed.
 _SHORTEST_GAP, _LONGEST_GAP, _SMALL_CHANGE = 8, 32, 0.15
 _FEW_OUTPUTS = 4  # as many as three conjugate directions can sort out
 SETTLED = 2e-6  # in reaches: a step toward the start value that is this short is the last
-_RAREST = 100.0
-_RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
-_LEAST_SKETCHED = 10.0  # rows: a split that suits the mixtures gives the other directions noise
-_FEW_ROWS = 12_000
-_OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
+
+
+@register_jitable(_nrt=False, no_cfunc_wrapper=True)
+def wanted_decrease(predicted: float, far_to_go: float) -> float:
+    """What a Newton step must achieve, from the sums of the two numbers that `newton_step` gives."""
+    return math.inf if far_to_go > 0 else max(predicted / 2, 0.0)
+
+
+@register_jitable(_nrt=False, no_cfunc_wrapper=True)
+def is_accepted(before: float, after: float, wanted: float) -> bool:
+    return not after > before - wanted + 1e-15 * abs(before)  # that much is rounding
 
 
 class SafeStep(NewtonStep):
@@ -33,6 +40,8 @@ class SafeStep(NewtonStep):
     With ``gradient`` it is Friedman's step: equal curvature for every row, and always the search. With ``settling``
     it looks for the start value, where several outputs need the search to converge quickly.
     """
+
+    counts_rows = True
 
     def __init__(
         self,
@@ -56,6 +65,7 @@ class SafeStep(NewtonStep):
         self._jumpy: bool = state.get("jumpy", False)  # the loss's value does not follow its gradient
         self._surveyed: int = state.get("surveyed", 1 - _SHORTEST_GAP)  # the round of the last audit
         self._gap: int = state.get("gap", _SHORTEST_GAP)
+        self._is_trusted = False  # the last step was Newton's
 
     def state(self) -> dict[str, Any]:
         flags = {"misled": self._misled, "untried": self._untried, "stalled": self._stalled, "jumpy": self._jumpy}
@@ -87,19 +97,25 @@ class SafeStep(NewtonStep):
             self._surveyed, self._gap = iteration, min(2 * self._gap, _LONGEST_GAP) if is_steady else _SHORTEST_GAP
 
     def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:
-        own_share = _OWN_RIDGE * self._ridge_rows / self.n_rows
-        shrinkage = Shrinkage(rate, self.penalties.reg_alpha, own_share, not self.terrain.rough, 0.0)
-        problem = self._problem(leaf, weight, bounds, outputs, shrinkage)
-        searching, self._untried = self._searching, False
+        problem, searching, self._untried = self._problem(leaf, weight, bounds, outputs, rate), self._searching, False
         values = None if searching else self._newton(problem, leaf)
+        self._is_trusted = values is not None
         return self._search(Leaves(*problem), leaf, rate) if values is None else values
 
-    def _measure_rarity(self) -> float:
-        """How many rows it takes to hold one telling row: 1 if all g are equally large, more if events are rare."""
-        k = self.scores.loss.k
-        rarity = self.n_rows * self._squares / max(math.hypot(*self._sizes[:k].tolist()) ** 2, 1e-300)
-        # Among many classes each is rare, but every row tells about one of them.
-        return min(rarity if self.terrain.rough else max(rarity / max(k - 1, 1), 1.0), _RAREST)
+    def plain_rounds(self, iteration: int) -> int:
+        is_plain = self._is_trusted and not (self._jumpy or (self.terrain.rough and self._k == 1))
+        return self._surveyed + self._gap - iteration if is_plain else 0
+
+    def resume(self, total: float, is_refused: bool) -> None:
+        super().resume(total, is_refused)
+        self._is_trusted = not is_refused
+
+    def shrinkage(self, rate: float, tuning: Tuning) -> Shrinkage:
+        return super().shrinkage(rate, tuning)._replace(hess_counts=not self.terrain.rough, least_share=0.0)
+
+    def _update(self, view: View) -> None:
+        super()._update(view)
+        view.tuning.update(is_rough=self.terrain.rough, bend=self.terrain.bend)
 
     @property
     def _searching(self) -> bool:
@@ -107,25 +123,12 @@ class SafeStep(NewtonStep):
         rough = self.terrain.rough and (self._audit or self.scores.loss.k == 1)
         return self._always_search or self._misled or self._untried or rough
 
-    def _limits(self, row_hess: float, n_outputs: int) -> tuple[float, float]:
-        least, terrain = self.penalties.min_child_weight, self.terrain
-        if least is None:  # noise must not carry a leaf beyond the radius, which a quadratic loss does not have
-            least = _LEAST_CHILD * self._rarity * min(1.0, 8 * terrain.bend) ** 2
-            classes = 1 if terrain.rough else min(max(n_outputs - 1, 1), 3)
-            if not terrain.rough and self.penalties.reg_lambda is None:  # the default ridge is too weak for few rows
-                least *= min(max(_FEW_ROWS / self.n_rows, 1.0), 2.0)
-            if self.may_sketch and n_mixtures(n_outputs) < n_outputs:  # but a few outliers must get their own leaf
-                least = _LEAST_SKETCHED / self._rarity / classes
-            least = min(least * classes, self.n_rows / 20)
-        return least * row_hess, 0.0
-
     def _newton(self, problem: Problem, leaf: Array) -> Array | None:
         values, decrease, far_to_go = newton_step(*problem)
         if self._settling and bool((abs(values) <= SETTLED * self.terrain.reach).all()):
             return values  # the last step: the loss is too coarse to check it
         sums = self._derive(Move(leaf, values))  # first, so that a device is waited for only once
-        wanted = math.inf if far_to_go.sum() > 0 else max(float(decrease.sum()) / 2, 0.0)
-        return values if self._accept(sums, wanted) else None
+        return values if self._accept(sums, wanted_decrease(float(decrease.sum()), float(far_to_go.sum()))) else None
 
     def _search(self, leaves: Leaves, leaf: Array, rate: float) -> Array:
         xp, coupled, dials = leaves.xp, self.scores.loss.coupled, self._dials
@@ -168,16 +171,13 @@ class SafeStep(NewtonStep):
         for option in options:
             if self._accept(self._derive(Move(move.leaf, option))):
                 return option
-        total = self.total
-        self.refresh()
-        self.total = total
+        self.resume(self.total, is_refused=True)
         return xp.zeros_like(values)
 
     def _accept(self, sums: Array, wanted: float = 0.0) -> bool:
         """Take the step just derived if it lowers the loss by ``wanted``. So that pass gives the next derivatives."""
         sums, before = np.asarray(sums), self.total
-        after, rounding = float(sums[0]), 1e-15 * abs(before)
-        if not math.isfinite(after) or (after > before - wanted + rounding and not self._jumpy):
+        if not (math.isfinite(sums[0]) and (self._jumpy or is_accepted(before, float(sums[0]), wanted))):
             return False
         self.scores.commit()
         self._keep(sums)
@@ -194,6 +194,3 @@ class SafeStep(NewtonStep):
 
     def _settle(self) -> None:
         self.terrain, self._dials, self._radius = self._upcoming, self._upcoming_dials(), self._upcoming.radius
-        self._rarity, given = self._measure_rarity(), self.penalties.reg_lambda
-        self._ridge_rows = (_ROUGH_RIDGE if self.terrain.rough else _RIDGE) * self._rarity if given is None else given
-        self._ridge = self._sizes[self._k : 2 * self._k] * (self._ridge_rows / self.n_rows)

@@ -1,46 +1,35 @@
-"""Choose a tree's splits on a few random mixtures of many outputs. Its leaves still get values from every output.
+"""The columns of the derivatives that a tree's splits are chosen on: those of its outputs, or a sketch of them.
 
-With proportional Hessians a split's gain is a squared length, which a random projection keeps on average. It is
-cheaper, and since it varies from tree to tree, the trees do not all fit the same noise.
+With proportional Hessians a split's gain is a squared length, which random mixtures of the outputs keep on average.
+They are cheaper, and since they vary from tree to tree, the trees do not all fit the same noise. Leaves still get
+their values from every output.
 """
 
+import functools
 from collections.abc import Sequence
 
-import numpy as np
+from jaxboost.learner.interface import Array
+from jaxboost.objectives.programs import ByRow
 
-from jaxboost.learner.interface import Array, Derivatives
-from jaxboost.objectives.programs import by_row
-
-_OFFSETS = 2**13
-_NORMALS = np.random.default_rng(0).standard_normal(2 * _OFFSETS)  # seeding a generator would cost more than its use
+_BUDGET = 3000  # instructions; beyond it NumPy multiplies, whose threads compete with ours
 
 
 def n_mixtures(n_outputs: int) -> int:
-    """About half as many, so that they and one Hessian fill a power of two. Up to three outputs stay as they are."""
-    return min(n_outputs, max(3, 2 ** (n_outputs - 1).bit_length() // 2 - 1))
+    """About half as many, so that they and one Hessian fill a power of two. 0 for up to three outputs."""
+    return max(3, 2 ** (n_outputs - 1).bit_length() // 2 - 1) if n_outputs > 3 else 0
 
 
-@by_row
-def _mixed(rows: Sequence[Array], shared: Sequence[Array]) -> tuple[Array, Array]:
-    (grad, hess), (matrix,) = rows, shared
-    return grad @ matrix, hess[:, :1].repeat(matrix.shape[1], axis=1)
+@functools.cache
+def chooser(gradients: tuple[int, ...], hessians: tuple[int, ...]) -> ByRow:
+    """From ``(grad, hess)`` to these columns of them. The gradients are mixed if a matrix is shared."""
+
+    def chosen(rows: Sequence[Array], shared: Sequence[Array]) -> tuple[Array, Array]:
+        grad, hess = map(_columns, rows, (gradients, hessians))
+        return (grad @ shared[0], hess[:, :1].repeat(shared[0].shape[1], axis=1)) if shared else (grad, hess)
+
+    return ByRow(chosen, _BUDGET)
 
 
-def sketched(d: Derivatives) -> Derivatives:
-    """`n_mixtures` outputs that each have the first one's Hessian. ``reg_alpha`` must be 0."""
-    k = len(d.grad_size)
-    r, first = n_mixtures(k), d.hess_size[0]
-    normals = _NORMALS.take(np.arange(k * r) + d.seed % _OFFSETS, mode="wrap").reshape(k, r)
-    matrix = (normals * np.sqrt(first / r / d.hess_size)[:, None]).astype(np.float32)
-    grad, hess = _mixed((d.grad, d.hess), (matrix,))
-    share = r * float(first) / sum(d.hess_size.tolist())
-    return d._replace(
-        grad=grad,
-        hess=hess,
-        grad_size=(d.grad_size[:, None] * np.abs(matrix)).sum(0),
-        hess_size=np.full(r, first),
-        reg_lambda=np.full(r, d.reg_lambda[0]),
-        reg_alpha=d.reg_alpha[:r],
-        min_child_weight=d.min_child_weight * share,
-        row_hess=d.row_hess * share,
-    )
+def _columns(array: Array, ascending: tuple[int, ...]) -> Array:
+    first, last = ascending[0], ascending[-1]
+    return array[:, first : last + 1] if last - first == len(ascending) - 1 else array[:, list(ascending)]

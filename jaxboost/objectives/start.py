@@ -10,8 +10,8 @@ from jaxboost.objectives.passes import Hessian
 from jaxboost.objectives.safe_step import SETTLED, SafeStep
 from jaxboost.objectives.sample import Sample
 from jaxboost.objectives.scores import Move, Scores
-from jaxboost.objectives.step import Penalties
 from jaxboost.objectives.terrain import Terrain, survey
+from jaxboost.objectives.tuning import Penalties
 
 _POWERS = 10.0 ** np.arange(-20, 20.1, 0.5)
 _LEVELS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9, 0.03, 0.97, 0.0, 1.0])

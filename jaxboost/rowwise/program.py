@@ -42,50 +42,40 @@ class Program:
         traced = jax.make_jaxpr(fn)(one_row, [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in shared])
         if any(aval.size > _WIDEST_ROW for aval in (*one_row, *traced.out_avals)):
             raise Unsupported("a wide row")
-        self._results = [(aval.shape[1:], aval.dtype) for aval in traced.out_avals]
+        self.results = [(aval.shape[1:], aval.dtype) for aval in traced.out_avals]
         self._inputs = [aval.dtype for aval in traced.in_avals]
         # A short function has little to do while it waits for a result, so several registers of rows take turns.
         for n_registers, most in ((4, 400), (2, 700), (1, budget)):
-            self._lanes = n_registers * _register_lanes()
+            self.lanes = n_registers * _register_lanes()
             try:
-                self._engine = _machine_code(_module(traced, len(rows), self._lanes, most, hopeful))
+                self._engine = _machine_code(_module(traced, len(rows), self.lanes, most, hopeful))
                 break
             except Unsupported:
                 if n_registers == 1:
                     raise
-        self._function = _SIGNATURE(self._engine.get_function_address("rows"))
-        self._table = ctypes.c_size_t * (len(self._inputs) + len(self._results))
+        self.address = self._engine.get_function_address("rows")  # see `_module`
+        self._function = _SIGNATURE(self.address)
+        self._table = ctypes.c_size_t * (len(self._inputs) + len(self.results))
 
     def __call__(self, rows: Sequence[Any], shared: Sequence[Any], out: Sequence[Any] = ()) -> list[np.ndarray]:
         """The results. The last ones go to the C-ordered arrays ``out``."""
-        return self.bind(rows, shared, out)()
-
-    def bind(self, rows: Sequence[Any], shared: Sequence[Any], out: Sequence[Any] = ()) -> Callable[[], list[Any]]:
-        """The same call, for one thread at a time to make. It sees later writes to the arrays that need no converting."""
-        n, function = len(rows[0]), self._function
-        fresh = [((n, *shape), dtype) for shape, dtype in self._results[: len(self._results) - len(out)]]
-        if n < self._lanes:
-            return functools.partial(self._few_rows, rows, shared, fresh, out)
-        arrays = [*map(np.ascontiguousarray, (*rows, *shared), self._inputs)]
-        table = self._table(*map(data_address, arrays), *[0] * len(fresh), *map(data_address, out))
-
-        def call() -> list[np.ndarray]:
-            results = []
-            for place, (shape, dtype) in enumerate(fresh, len(arrays)):
-                results.append(result := np.empty(shape, dtype))
-                table[place] = data_address(result)
-            results += out
-            if not function(n, table):
+        n = len(rows[0])
+        results = [np.empty((n, *shape), dtype) for shape, dtype in self.results[: len(self.results) - len(out)]]
+        results += out
+        if n >= self.lanes:
+            arrays = [*self.converted((*rows, *shared)), *results]
+            if not self._function(n, self._table(*map(data_address, arrays))):
                 for result in results:
                     result.fill(np.nan)
-            return results
-
-        return call
+        elif n:
+            for result, longer in zip(results, self(self._padded(rows), shared), strict=True):
+                result[:] = longer[:n]
+        return results
 
     def for_each(self, items: np.ndarray, rows: Sequence[Any], shared: Sequence[Any]) -> np.ndarray:
         """The one result, stacked, with each of the ``items`` in turn as the first shared array."""
-        n, ((shape, dtype),) = len(rows[0]), self._results
-        arrays = [*map(np.ascontiguousarray, (*self._padded(rows), items, *shared), self._inputs)]
+        n, ((shape, dtype),) = len(rows[0]), self.results
+        arrays = self.converted((*self._padded(rows), items, *shared))
         items, result = arrays[len(rows)], np.empty((len(items), len(arrays[0]), *shape), dtype)
         table = self._table(*map(data_address, (*arrays, result)))
         for _ in range(len(items)):
@@ -94,14 +84,12 @@ class Program:
             table[-1] += result.nbytes // len(items)
         return result[:, :n]
 
-    def _few_rows(self, rows: Sequence[Any], shared: Sequence[Any], fresh: list[Any], out: Sequence[Any]) -> list[Any]:
-        results = [*(np.empty(shape, dtype) for shape, dtype in fresh), *out]
-        for result, longer in zip(results, self(self._padded(rows), shared) if len(rows[0]) else ()):
-            result[:] = longer[: len(result)]
-        return results
+    def converted(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        """In the types and the order that the machine code reads. Those that are so already are not copied."""
+        return [*map(np.ascontiguousarray, inputs, self._inputs)]
 
     def _padded(self, rows: Sequence[Any]) -> Sequence[Any]:
-        return rows if len(rows[0]) >= self._lanes else [a.take(np.arange(self._lanes), 0, mode="clip") for a in rows]
+        return rows if len(rows[0]) >= self.lanes else [a.take(np.arange(self.lanes), 0, mode="clip") for a in rows]
 
 
 def _module(traced: Any, n_by_row: int, lanes: int, budget: int, hopeful: bool) -> ir.Module:

@@ -1,6 +1,6 @@
 """Turn the learner's trees, which speak of bins, into a forest, which speaks of values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,28 +11,48 @@ from jaxboost.model.forest import Forest, offsets_of
 
 
 class Grown(NamedTuple):
+    """Trees of one kind, with their nodes laid end to end."""
+
     tree: Tree
-    values: Array  # (m, K)
+    values: Array  # (nodes, K)
     outputs: np.ndarray
     gain_unit: float  # the loss that a gain of 1 stands for
+    sizes: Sequence[int]  # of each tree
+
+    def part(self, start: int, stop: int) -> "Grown":
+        """Those of its trees."""
+        if stop - start == len(self.sizes):
+            return self
+        nodes = slice(sum(self.sizes[:start]), sum(self.sizes[:stop]))
+        tree = Tree(*[None if array is None else array[nodes] for array in self.tree])
+        return self._replace(tree=tree, values=self.values[nodes], sizes=self.sizes[start:stop])
 
 
-def assemble(rounds: Sequence[Sequence[Grown]], binning: Binning, n_outputs: int) -> Forest:
-    """The forest of these rounds, without the nodes that cannot be reached."""
-    grown = [each for trees in rounds for each in trees]
+def first_trees(grown: Sequence[Grown], n_trees: int) -> Iterator[Grown]:
+    for each in grown:
+        if n_trees > 0:
+            yield each.part(0, min(n_trees, len(each.sizes)))
+        n_trees -= len(each.sizes)
+
+
+def assemble(grown: Sequence[Grown], round_sizes: Sequence[int], binning: Binning, n_outputs: int) -> Forest:
+    """The forest of rounds with so many trees each, without the nodes that cannot be reached."""
+    grown = list(first_trees(grown, sum(round_sizes)))
     if not grown:
         return Forest.empty(n_outputs)
 
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(each.tree, name) for each in grown])
 
-    sizes = np.array([len(each.values) for each in grown])
+    sizes = np.concatenate([each.sizes for each in grown])
     count, starts = joined("count"), offsets_of(sizes)
-    kept, root = count > 0, np.repeat(starts[:-1], sizes)
-    position = offsets_of(kept)  # of each node, among those that are kept
-    left, right = (
-        np.where(c < 0, -1, position[root + c] - position[root])[kept] for c in map(joined, ("left", "right"))
-    )
+    left, right, kept = joined("left"), joined("right"), count > 0
+    if kept.all():
+        kept = slice(None)
+    else:
+        position, root = offsets_of(kept), np.repeat(starts[:-1], sizes)  # of each node, among those that are kept
+        left, right = (np.where(c < 0, -1, position[root + c] - position[root])[kept] for c in (left, right))
+        starts = position[starts]
     feature, split = joined("feature")[kept], left >= 0
     categorical = split & binning.is_categorical[feature]
     bin_at = np.where(split & ~categorical, binning.offsets[feature] + joined("threshold")[kept], 0)
@@ -45,10 +65,13 @@ def assemble(rounds: Sequence[Sequence[Grown]], binning: Binning, n_outputs: int
     moves = np.zeros((len(grown), n_outputs), bool)
     for row, each in zip(moves, grown, strict=True):
         row[each.outputs] = True
+    gain_units = np.repeat([each.gain_unit for each in grown], [len(each.values) for each in grown])
+    values = np.concatenate([each.values for each in grown])[kept]
+    values[split] = 0.0
     return Forest(
-        round_offsets=offsets_of(np.array([len(trees) for trees in rounds])),
-        tree_offsets=position[starts],
-        moves=moves,
+        round_offsets=offsets_of(np.array(round_sizes)),
+        tree_offsets=starts,
+        moves=moves.repeat([len(each.sizes) for each in grown], axis=0),
         left=left.astype(np.int32),
         right=right.astype(np.int32),
         feature=feature,
@@ -56,8 +79,8 @@ def assemble(rounds: Sequence[Sequence[Grown]], binning: Binning, n_outputs: int
         missing_left=joined("missing_left")[kept] & split,
         category_offsets=offsets_of(n_words),
         category_words=words,
-        value=np.where(split[:, None], 0.0, np.concatenate([each.values for each in grown])[kept]),
-        gain=(joined("gain") * np.repeat([each.gain_unit for each in grown], sizes))[kept],
+        value=values,
+        gain=(joined("gain") * gain_units)[kept],
         count=count[kept],
         weight=joined("weight")[kept],
     )

@@ -1,6 +1,8 @@
 """One model in the making: its rows, its scores, and the round that adds to it."""
 
+import operator
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,13 +18,17 @@ from jaxboost.objectives.passes import Hessian
 from jaxboost.objectives.safe_step import SafeStep
 from jaxboost.objectives.scores import Move, Scores
 from jaxboost.objectives.scoring import Scorer
-from jaxboost.objectives.sketch import n_mixtures, sketched
+from jaxboost.objectives.sketch import n_mixtures
 from jaxboost.objectives.start import Start
-from jaxboost.objectives.step import NewtonStep, Penalties
-from jaxboost.training.assembly import Grown, assemble
+from jaxboost.objectives.step import NewtonStep
+from jaxboost.objectives.tuning import Penalties
+from jaxboost.training.assembly import Grown, assemble, first_trees
 from jaxboost.training.constraints import tree_kinds
 from jaxboost.training.job import Job, Rows
 from jaxboost.training.settings import Settings
+from jaxboost.training.stride import Stride, parts_of
+
+Record = dict[str, dict[str, float]]  # the loss and the metrics after a round, by set of rows
 
 
 class Origin(NamedTuple):
@@ -34,7 +40,7 @@ class Origin(NamedTuple):
 
 
 class Round(NamedTuple):
-    trees: list[Grown]
+    n_trees: int
     params: Any
     state: dict[str, Any]  # all that a fit continued from here needs, beside the trees
 
@@ -97,6 +103,12 @@ class Booster:
         self.origin = origin = origin or find_origin(job, rows, self._scores)
         self.first = job.prior.n_estimators if job.prior else 0
         self.rounds: list[Round] = []
+        self._grown: list[Grown] = []
+        self._stride: Stride | None = None
+        is_fixed = not (job.loss.changing or "params" in job.loss.names or settings.metrics)
+        every_round = [outputs[0] not in self._slow for outputs, _ in self._kinds]
+        can_stride = is_fixed and sum(every_round) == 1 and job.engine.cluster.size == 1
+        self._striding = every_round.index(True) if can_stride else None  # the kind of tree
         self.valid_factor = np.ones(job.k)  # the share of each tree that the validation scores get: see `Calibration`
         params = job.prior.loss_params if job.prior else job.objective.params
         self.start_params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
@@ -115,48 +127,20 @@ class Booster:
             for name, scores in self._sets.items()
         }
 
-    def advance(self) -> dict[str, dict[str, float]]:
-        """Add a round, and return the loss and the metrics after it."""
-        iteration, step, valid = self.first + len(self.rounds), self._step, self._sets.get("valid")
-        params, rate = self.params(len(self.rounds)), self._rate(iteration)
-        if self._scores.loss.changing and self.rounds:
-            _context(self.job, self._scores, params, iteration)
-            step.refresh()
-        step.begin_round(iteration)
-        trees, valid_total = [], np.nan
-        for position, (outputs, _) in enumerate(self._kinds):
-            if len(self.rounds) % self._slow.get(outputs[0], 1):
-                continue
-            (learner, width), seed, gain_unit = self._learner(position), self._seed(iteration, position), step.gain_unit
-            derivatives = step.derivatives(outputs, seed, self._in_sample(seed))
-            tree, leaf = learner.grow(sketched(derivatives) if width < len(outputs) else derivatives)
-            values = step.advance(leaf, tree.weight, tree.bounds, outputs, rate)
-            trees.append(Grown(tree, values, outputs, gain_unit))
-            if valid is not None and self.valid is not None:
-                valid_total = valid.value(Move(learner.route(tree, self.valid.bins), values * self.valid_factor))
-                valid.commit()
-        state = {"way": [self.settings.step, self.settings.hessian], "kind": step.kind}
-        if self._parameters is not None:
-            if self._parameters.update(step.total):
-                params = self._parameters.values
-                step.refresh()
-                if valid is not None:
-                    valid.context = valid.loss.context(params)
-                    valid_total = valid.value()
-            state |= self._parameters.state()
-        self.rounds.append(Round(trees, params, state | step.state() | {"total": step.total}))
-        totals = {"train": step.total, "valid": valid_total}
-        return {
-            name: {"loss": float(totals[name]) / scores.divisor, **self._metrics(name, params)}
-            for name, scores in self._sets.items()
-        }
+    def advance(self, n_rounds: int) -> list[Record]:
+        """Add so many rounds."""
+        records: list[Record] = []
+        while len(records) < n_rounds:
+            records += self._in_one_stride(n_rounds - len(records)) or [self._round()]
+        return records
 
     def params(self, n_rounds: int) -> Any:
         """The loss's parameters after this many of the rounds."""
         return self.rounds[n_rounds - 1].params if n_rounds else self.start_params
 
     def forest(self, n_rounds: int) -> Forest:
-        return assemble([each.trees for each in self.rounds[:n_rounds]], self.rows.bins.binning, self.job.k)
+        sizes = [each.n_trees for each in self.rounds[:n_rounds]]
+        return assemble(self._grown, sizes, self.rows.bins.binning, self.job.k)
 
     @property
     def valid_weight(self) -> float:
@@ -173,9 +157,11 @@ class Booster:
         assert self.valid is not None
         scores, positions = self._sets["valid"], {outputs[0]: i for i, (outputs, _) in enumerate(self._kinds)}
         scores.reset(self.valid.raw + self.origin.base)
-        for tree, values, outputs, _ in (grown for each in self.rounds[:n_rounds] for grown in each.trees):
-            scores.value(Move(self._learner(positions[outputs[0]])[0].route(tree, self.valid.bins), values))
-            scores.commit()
+        for grown in first_trees(self._grown, sum(each.n_trees for each in self.rounds[:n_rounds])):
+            learner = self._learner(positions[grown.outputs[0]])[0]
+            for one in (grown.part(i, i + 1) for i in range(len(grown.sizes))):
+                scores.value(Move(learner.route(one.tree, self.valid.bins), one.values))
+                scores.commit()
         return scores.raw()
 
     def reset_valid(self, raw: np.ndarray) -> float:
@@ -183,16 +169,81 @@ class Booster:
         self._sets["valid"].reset(raw)
         return float(self._sets["valid"].value())
 
+    def _round(self) -> Record:
+        iteration, step, valid = self.first + len(self.rounds), self._step, self._sets.get("valid")
+        params, rate = self.params(len(self.rounds)), self._rate(iteration)
+        if self._scores.loss.changing and self.rounds:
+            _context(self.job, self._scores, params, iteration)
+            step.refresh()
+        step.begin_round(iteration)
+        trees, valid_total = [], np.nan
+        for position, (outputs, _) in enumerate(self._kinds):
+            if len(self.rounds) % self._slow.get(outputs[0], 1):
+                continue
+            (learner, mixed), seed, gain_unit = self._learner(position), self._seed(iteration, position), step.gain_unit
+            tree, leaf = learner.grow(step.derivatives(outputs, mixed, seed, self._in_sample(seed)))
+            values = step.advance(leaf, tree.weight, tree.bounds, outputs, rate)
+            trees.append(Grown(tree, values, outputs, gain_unit, [len(values)]))
+            if valid is not None and self.valid is not None:
+                valid_total = valid.value(Move(learner.route(tree, self.valid.bins), values * self.valid_factor))
+                valid.commit()
+        if self._parameters is not None and self._parameters.update(step.total):
+            params = self._parameters.values
+            step.refresh()
+            if valid is not None:
+                valid.context = valid.loss.context(params)
+                valid_total = valid.value()
+        self._grown += trees
+        self.rounds.append(Round(len(trees), params, self._state() | {"total": step.total}))
+        return self._record((step.total, valid_total), params)
+
+    def _in_one_stride(self, most: int) -> list[Record]:
+        """Add up to so many rounds, if they are plain ones."""
+        done, position, step = len(self.rounds), self._striding, self._step
+        if position is None or not done:
+            return []
+        n = min(most, step.plain_rounds(self.first + done), *(-done % gap for gap in self._slow.values()))
+        if n < 2 or (stride := self._ready_stride(position)) is None:
+            return []
+        iterations = range(self.first + done, self.first + done + min(n, stride.most_rounds()))
+        seeds = [self._seed(iteration, position) for iteration in iterations]
+        masks = None if self.settings.subsample == 1 else np.array([self._in_sample(seed) for seed in seeds])
+        grown, totals = stride.run(seeds, [self._rate(iteration) for iteration in iterations], masks, self.valid_factor)
+        params, state = self.params(done), self._state()
+        self._grown += [grown] if totals else []
+        self.rounds += [Round(1, params, state | {"total": total}) for total, _ in totals]
+        return [self._record(each, params) for each in totals]
+
+    def _ready_stride(self, position: int) -> Stride | None:
+        (outputs, _), (learner, mixed) = self._kinds[position], self._learner(position)
+        parts = parts_of(self._step, outputs, learner, self._sets.get("valid"))
+        if parts is None:
+            return None
+        parts.view.set_mixtures(mixed)
+        if self._stride is None or any(map(operator.is_not, parts, self._stride.parts)):
+            self._stride = Stride(self._step, outputs, parts, None if self.valid is None else self.valid.bins)
+        return self._stride if self._stride.is_possible else None
+
+    def _state(self) -> dict[str, Any]:
+        state = {"way": [self.settings.step, self.settings.hessian], "kind": self._step.kind} | self._step.state()
+        return state if self._parameters is None else state | self._parameters.state()
+
+    def _record(self, totals: Sequence[Any], params: Any) -> Record:
+        return {
+            name: {"loss": float(total) / scores.divisor, **self._metrics(name, params)}
+            for (name, scores), total in zip(self._sets.items(), totals)
+        }
+
     def _learner(self, position: int) -> tuple[Learner, int]:
-        """That of one kind of tree, and how many outputs it sees. It is built anew when the terrain changes that."""
+        """That of one kind of tree, and the size of its sketch or 0. It is built anew if the terrain calls for that."""
         outputs, spec = self._kinds[position]
-        width = n_mixtures(len(outputs)) if self._step.may_sketch and spec.monotone is None else len(outputs)
-        way = width > 1 and self._step.is_even, width
+        mixed = n_mixtures(len(outputs)) if self._step.may_sketch and spec.monotone is None else 0
+        way = len(outputs) > 1 and self._step.is_even, mixed
         if position not in self._learners or self._learners[position][0] != way:
-            is_full = self.origin.kind == "full" and width > 1
-            spec = replace(spec, n_outputs=width, full_hessian=is_full, proportional_hessian=way[0])
+            is_full = self.origin.kind == "full" and len(outputs) > 1
+            spec = replace(spec, n_outputs=mixed or len(outputs), full_hessian=is_full, proportional_hessian=way[0])
             self._learners[position] = way, self.job.engine.learner(self.rows.bins, row_weight(self.rows.targets), spec)
-        return self._learners[position][1], width
+        return self._learners[position][1], mixed
 
     def _first_step(self, origin: Origin) -> NewtonStep:
         settings, scores = self.settings, self._scores

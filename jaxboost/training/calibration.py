@@ -48,14 +48,15 @@ class Calibration:
         self._total = np.nan
         self.drift = np.zeros(job.k)  # how far the latest correction moves each output's mean, in reaches
 
-    def before_round(self, done: int) -> None:
-        """Choose the next round's correction. A refit on all rows finds it chosen already."""
+    def before_rounds(self, done: int, most: int) -> int:
+        """Choose the next rounds' correction, and give how many it holds for. A refit finds it chosen already."""
         if done + 1 < len(self._by_round):
-            return
-        is_due = done > 1 and done % EVERY == 1  # just after the slow outputs have moved
-        if is_due and self._boosters[0].settings.step != "newton":
-            self._update()
-        self._by_round.append(self._now)
+            return most
+        if done > 1 and done % EVERY == 1 and self._boosters[0].settings.step != "newton":
+            self._update()  # just after the slow outputs have moved
+        n_rounds = min(most, -done % EVERY + 1)
+        self._by_round += [self._now] * n_rounds
+        return n_rounds
 
     def corrected(self, forest: Forest) -> Forest:
         """Apply the correction of the forest's last round. The leaves share the shift, so the start value stays."""

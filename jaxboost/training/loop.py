@@ -11,12 +11,13 @@ import numpy as np
 
 from jaxboost.model.forest import Forest
 from jaxboost.model.model import Model
-from jaxboost.training.booster import Booster
+from jaxboost.training.booster import Booster, Record
 from jaxboost.training.calibration import Calibration
 
 History = dict[str, dict[str, list[float]]]
 
 _QUIET_SECONDS = 2.0  # a shorter fit shows no progress bar
+_BRIEF_SECONDS = 0.05  # rounds are run together for about this long, which is what Ctrl-C may wait for or lose
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Loop:
     ) -> None:
         self.boosters, self._most, self._patience, self._calibration = boosters, n_rounds, patience, calibration
         self._job, self._settings = boosters[0].job, boosters[0].settings
-        self.records: list[list[dict[str, dict[str, float]]]] = []  # by round and booster
+        self.records: list[Sequence[Record]] = []  # by round and booster
         self.best, self.interrupted = 0, False
         self._metric = self._settings.early_stopping_metric or "loss"
         self._sign = -1 if any(m.maximize and m.name == self._metric for m in self._settings.metrics) else 1
@@ -61,15 +62,15 @@ class Loop:
         bar, started = None, time.monotonic()
         try:
             while len(self.records) < self._most and not self._stalled() and not self.interrupted:
-                if self._calibration is not None:
-                    self._calibration.before_round(len(self.records))
-                self._record([booster.advance() for booster in self.boosters])
+                n_rounds = self._rounds_at_once(time.monotonic() - started)
+                for record in zip(*[booster.advance(n_rounds) for booster in self.boosters], strict=True):
+                    self._record(record)
                 self._call_back()
                 if bar is None and (self._settings.verbose or time.monotonic() - started > _QUIET_SECONDS):
                     bar = self._progress_bar()
                 if bar is not None:
                     bar.set_postfix_str(self._latest(), refresh=False)
-                    bar.update()
+                    bar.update(len(self.records) - bar.n)
         except KeyboardInterrupt as interrupt:
             interrupt.model = self.model()  # type: ignore[attr-defined]
             interrupt.add_note("The rounds so far are this exception's `model`: at a prompt, sys.last_value.model.")
@@ -103,7 +104,8 @@ class Loop:
             scaled = zip(forests, shares.values(), strict=True)
             forests = [Forest.average([replace(f, value=f.value * (share * len(shares))) for f, share in scaled])]
         forest = forests[0] if self._calibration is None else self._calibration.corrected(forests[0])
-        by_booster = [[booster.params(r) for r in range(n_rounds + 1)] for booster in boosters]
+        n_stages = n_rounds + 1 if jax.tree.leaves(boosters[0].start_params) else 1
+        by_booster = [[booster.params(r) for r in range(n_stages)] for booster in boosters]
         stacked = [jax.tree.map(lambda *rounds: np.stack(rounds), *rounds) for rounds in by_booster]
         params = jax.tree.map(lambda *members: np.mean(members, axis=0), *stacked)
         base = np.mean([booster.origin.base for booster in boosters], axis=0)
@@ -135,11 +137,13 @@ class Loop:
             for name in (["train"] if self.boosters[0].valid is None else ["train", "valid"])
         }
 
-    def _record(self, record: list[dict[str, dict[str, float]]]) -> None:
-        mean = {
-            name: {key: sum(w * each[name][key] for w, each in zip(self._shares, record, strict=True)) for key in keys}
-            for name, keys in record[0].items()
-        }
+    def _record(self, record: Sequence[Record]) -> None:
+        mean = record[0]
+        if len(record) > 1:
+            mean = {
+                name: {key: sum([w * each[name][key] for w, each in zip(self._shares, record)]) for key in keys}
+                for name, keys in mean.items()
+            }
         _append(self._history, mean)
         self.records.append(record)
         if "valid" in mean:
@@ -149,6 +153,16 @@ class Loop:
             bar = watched[self.best - 1] - 1e-12 * abs(watched[0] - score) if self.best else np.inf
             if np.isfinite(score) and not score >= bar:
                 self.best = len(watched)
+
+    def _rounds_at_once(self, seconds: float) -> int:
+        """As many as cannot pass a reason to stop or to look, after so many ``seconds``. It changes no result."""
+        done = len(self.records)
+        n_rounds = min(self._most - done, int(_BRIEF_SECONDS * done / max(seconds, 1e-9)))
+        if self._patience is not None:
+            n_rounds = min(n_rounds, self.best + self._patience - done)
+        if self._has_callbacks or self._job.engine.cluster.size > 1 or not n_rounds:
+            n_rounds = 1
+        return n_rounds if self._calibration is None else self._calibration.before_rounds(done, n_rounds)
 
     def _stalled(self) -> bool:
         return self._patience is not None and len(self.records) - self.best >= self._patience
@@ -185,7 +199,7 @@ def _is_true(answer: Any) -> bool:
     return getattr(answer, "dtype", type(answer)) in (bool, np.bool_) and bool(answer)
 
 
-def _append(history: History, record: dict[str, dict[str, float]]) -> None:
+def _append(history: History, record: Record) -> None:
     for name, values in record.items():
         for key, value in values.items():
             history[name][key].append(value)

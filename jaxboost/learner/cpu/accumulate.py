@@ -10,10 +10,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.native.structs import callee, clear, emit_prefetch, prefetch
 from jaxboost.learner.cpu.rows import BLOCK_ROWS, first_entry, segment_rows
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.memory import CACHE_LINE
+from jaxboost.native.structs import callee, clear, emit_prefetch, prefetch
 
 # Cells from one column of byte codes to the next. More than 256, so that the columns' first bins share no cache set.
 COLUMN_STRIDE = 264

@@ -5,7 +5,6 @@ Missing values count as a level. The bin of unknown levels is in no subset, so i
 
 import math
 
-from jaxboost.native.structs import F64, I32, I64, callee, clear, helper
 from jaxboost.learner.cpu.search import draft_of, offer
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import BLOCK
@@ -21,6 +20,7 @@ from jaxboost.learner.policy import (
     RIGHT,
     UNSEEN,
 )
+from jaxboost.native.structs import F64, I32, I64, callee, clear, helper
 
 RARE = -1  # stands for the rare levels in a list of bins
 

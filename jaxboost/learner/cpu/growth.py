@@ -5,13 +5,13 @@ A batch is a level in depth-wise growth, as far as the pool of histograms allows
 
 import numpy as np
 
-from jaxboost.native.jobs import MIN_SHARED_CYCLES, Member, run_job
-from jaxboost.native.structs import call, callee, clear, helper
 from jaxboost.learner.cpu.quantise import choose_units
 from jaxboost.learner.cpu.sampling import TREE_FEATURES, sample_features
 from jaxboost.learner.cpu.search import adopt_best_draft
 from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, State, scratch_of
 from jaxboost.learner.policy import UNSEEN
+from jaxboost.native.jobs import MIN_SHARED_CYCLES, Member, run_job
+from jaxboost.native.structs import call, callee, clear, helper
 
 TASKS_PER_THREAD = 8
 PIECE_COST = 2  # a piece must take this many cycles for each number of the histogram that it is added to

@@ -11,11 +11,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.native.jobs import Member, lock, unlock
-from jaxboost.native.structs import call, callee, clear
 from jaxboost.learner.cpu.search import inherited_span
 from jaxboost.learner.cpu.state import State, scratch_of
 from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS
+from jaxboost.native.jobs import Member, lock, unlock
+from jaxboost.native.structs import call, callee, clear
 from jaxboost.simd import shuffle, splat
 
 HALF = BLOCK // 2

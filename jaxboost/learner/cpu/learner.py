@@ -9,14 +9,14 @@ from jaxboost.data.bins import Bins
 from jaxboost.learner.cpu import categories, growth, rows, sampling, scan, search
 from jaxboost.learner.cpu.accumulate import cell_width
 from jaxboost.learner.cpu.histogram import build_kernel
-from jaxboost.native.jobs import Team
-from jaxboost.native.structs import address_of
 from jaxboost.learner.cpu.panels import lay_out
 from jaxboost.learner.cpu.quantise import dither_table, quantise_kernel
 from jaxboost.learner.cpu.state import DONE, FINISH, OUT_OF_NODES, SEARCH, START, Scratch, State, give_scratches
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
 from jaxboost.learner.policy import FEW_LEVELS, MAX_ROWS, count_rows, headroom
+from jaxboost.native.jobs import Team
+from jaxboost.native.structs import address_of
 
 POOL_BYTES = 64 * 2**20  # for histograms, unless MIN_SLOTS of them need more, up to MAX_POOL_BYTES
 MAX_POOL_BYTES = 2**30
@@ -108,7 +108,9 @@ def follow(s: State, tree: Tree) -> None:
         s.update(capacity=2 * m, n_words=tree.categories.shape[1])
         s.allocate(segment_start=2 * m * s.n_shards, segment_size=2 * m * s.n_shards)
     s.update(n_nodes=m, left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
-    s.update(missing_left=tree.missing_left.view(np.uint8), categories=tree.categories, leaf=np.empty(s.n_rows, np.int32))
+    s.update(
+        missing_left=tree.missing_left.view(np.uint8), categories=tree.categories, leaf=np.empty(s.n_rows, np.int32)
+    )
 
 
 def _set_spec(s: State, spec: TreeSpec, n_rows: int) -> None:

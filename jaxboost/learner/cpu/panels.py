@@ -8,10 +8,10 @@ import numpy as np
 from jaxboost.compiling import kernel
 from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.cpu.accumulate import COLUMN_STRIDE, dense_kernel, pass_columns, sparse_kernel
-from jaxboost.native.structs import address_of
 from jaxboost.learner.cpu.state import State
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.memory import CACHE_LINE
+from jaxboost.native.structs import address_of
 from jaxboost.threads import spread
 
 L1_BYTES = 32 * 1024

@@ -12,13 +12,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from jaxboost.native.structs import callee, helper
 from jaxboost.learner.cpu.rows import select_rows
 from jaxboost.learner.cpu.sampling import mix
 from jaxboost.learner.cpu.state import State
-from jaxboost.native.jobs import Member
 from jaxboost.learner.cpu.vectors import BLOCK
 from jaxboost.learner.policy import DITHER_BELOW
+from jaxboost.native.jobs import Member
+from jaxboost.native.structs import callee, helper
 from jaxboost.simd import call, splat
 
 DITHER_PERIOD = 4096

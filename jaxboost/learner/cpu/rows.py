@@ -12,10 +12,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from jaxboost.data.bins import Bins, SparseCodes
-from jaxboost.native.jobs import Member, run_job
-from jaxboost.native.structs import U16, U32, address_of, as_integers, call, callee, helper, prefetch
 from jaxboost.learner.cpu.state import Scratch, State, scratch_of
 from jaxboost.learner.policy import LEFT
+from jaxboost.native.jobs import Member, run_job
+from jaxboost.native.structs import U16, U32, address_of, as_integers, call, callee, helper, prefetch
 from jaxboost.simd import splat
 
 MAX_SHARD_ROWS = 2**16

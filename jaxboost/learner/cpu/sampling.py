@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from jaxboost.native.structs import U8, callee, helper
 from jaxboost.learner.cpu.state import State
+from jaxboost.native.structs import U8, callee, helper
 
 # What a stream of random numbers is for.
 TREE_FEATURES, NODE_FEATURES, NOISE, THRESHOLDS = range(4)

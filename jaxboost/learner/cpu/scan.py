@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from jaxboost.native.structs import I32, callee, helper
 from jaxboost.learner.cpu.state import Scratch, State
 from jaxboost.learner.cpu.vectors import (
     BLOCK,
@@ -36,6 +35,7 @@ from jaxboost.learner.gain import (
     shrink,
     triangle_row,
 )
+from jaxboost.native.structs import I32, callee, helper
 
 for _formula in (bounded_step, coupling, eliminate, order, centered_square, pair_score, score_at, shrink, triangle_row):
     register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)(_formula)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from jaxboost.native.structs import I32, call, call_for_float, callee, helper
 from jaxboost.learner.cpu.sampling import THRESHOLDS, mix, split_noise, uniform
 from jaxboost.learner.cpu.state import Scratch, State, scratch_of
-from jaxboost.native.jobs import Member
 from jaxboost.learner.cpu.vectors import BLOCK, gather, is_either, subtract
 from jaxboost.learner.gain import GAIN_TOLERANCE
 from jaxboost.learner.policy import UNSEEN
+from jaxboost.native.jobs import Member
+from jaxboost.native.structs import I32, call, call_for_float, callee, helper
 
 
 @helper

@@ -5,9 +5,9 @@ A *lane* is one of the sums that a histogram keeps: the Hessian's entries, K gra
 rows, and a *segment* the rows of one node in one shard. A *panel* is a set of features that are summed in one pass.
 """
 
+from jaxboost.learner.cpu.vectors import Vectors
 from jaxboost.native.jobs import Member
 from jaxboost.native.structs import F32, F64, I8, I32, I64, U8, U16, U32, Struct, caster, helper
-from jaxboost.learner.cpu.vectors import Vectors
 
 # State.stage: what the kernels do next. In distributed training, Python sums over processes between two stages.
 START, SEARCH, FINISH, DONE, OUT_OF_NODES = range(5)
