@@ -8,6 +8,11 @@ from jaxboost.model.forest import DTYPES, Forest, offsets_of
 AWKWARD = [0.0, -0.0, np.inf, -np.inf, 1e-40, -1e-40, 1e-35, 1e300, -1e300, 1e305, 2.0**53, 2.0**53 - 1, 0.1, 1.0]
 
 
+def first(forest, n_rounds):
+    offsets = forest.round_offsets[: n_rounds + 1]
+    return forest.take(np.arange(offsets[-1]), offsets)
+
+
 def random_tree(rng, levels, n_outputs, n_splits, thresholds):
     """A forest of one tree. ``levels`` has each feature's number of levels, or None if it is numeric."""
     size = 2 * n_splits + 1

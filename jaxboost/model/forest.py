@@ -139,11 +139,6 @@ class Forest:
         leaf = Forest(**{name: np.array(given.get(name, [0]), dtype) for name, dtype in DTYPES.items()})
         return Forest.concatenate([leaf, self])
 
-    def first(self, n_rounds: int) -> "Forest":
-        """The first ``n_rounds`` rounds."""
-        round_offsets = self.round_offsets[: n_rounds + 1]
-        return self.take(np.arange(round_offsets[-1]), round_offsets)
-
     def take(self, trees: np.ndarray, round_offsets: np.ndarray) -> "Forest":
         """The trees at the positions ``trees``, parted into new rounds."""
         sizes = np.diff(self.tree_offsets)[trees]
@@ -155,7 +150,7 @@ class Forest:
             moves=self.moves[trees],
             category_offsets=offsets_of(n_words),
             category_words=self.category_words[spans(self.category_offsets[nodes], n_words)],
-            **{name: getattr(self, name)[nodes] for name in NODE_FIELDS},
+            **{name: getattr(self, name).take(nodes, axis=0) for name in NODE_FIELDS},
         )
 
     @staticmethod

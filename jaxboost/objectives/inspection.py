@@ -144,7 +144,7 @@ def _report(described: Objective, targets: Targets, loss_kwargs: Mapping[str, An
     scores = HostScores(Loss(described, targets, loss_kwargs), 1)
     start = Start(scores, start_offset(targets, scores.loss.k), "diagonal", exact=False)
     terrain = start.best()
-    step = SafeStep(scores, start.kind, Penalties(), start.sample, {"terrain": terrain.as_dict()}, gradient=False)
+    step = SafeStep(scores, start.kind, Penalties(), start.sample, {"terrain": terrain.as_dict}, gradient=False)
     step.refresh()
     if not step.has_slope:
         diagnosis.require_slope(scores, start.sample)

@@ -133,12 +133,10 @@ class RowLoop:
         operands = [Operand(rows.buffers), *inputs, *results]
         self._kept = operands, program  # the state has only their addresses
         wanted = min(rows.n * rows.k // _STRIPE_SCORES, rows.n // BLOCK_STEP, _MOST_STRIPES)
-        s = self.state = State(n_rows=rows.n, n_outputs=rows.k, buffers=rows.buffers, node_size=node_size)
+        s = self.state = State(n_rows=rows.n, n_outputs=rows.k, buffers=rows.buffers, node_size=node_size, n_nodes=1)
         s.update(n_stripes=1 << max(wanted.bit_length() - 1, 0), cycles=rows.n * rows.k * (20 if program else 4))
-        s.update(
-            block_rows=(rows.longest_block - 1) // BLOCK_STEP * BLOCK_STEP, program=program.address if program else 0
-        )
-        s.update(add=add)
+        s.update(block_rows=(rows.longest_block - 1) // BLOCK_STEP * BLOCK_STEP, add=add)
+        s.program = 0 if program is None else program.address
         s.update(n_arrays=len(operands), first_result=1 + len(inputs), shift=row_kernels.shifter(rows.k))
         s.update(arrays=[data_address(each.array) for each in operands], run_stripe=address_of(_run_stripe))
         s.update(row_bytes=[each.row_bytes for each in operands], thread_bytes=[each.thread_bytes for each in operands])
@@ -149,19 +147,19 @@ class RowLoop:
         """Make room for the sums of so many nodes."""
         if n_nodes > self._capacity:
             s, self._capacity = self.state, max(n_nodes, 2 * self._capacity)
-            s.stripe_size = (
-                (2 * self._capacity * s.node_size + row_kernels.spare(s.node_size) + 2 * _LINE) // _LINE * _LINE
-            )
+            needed = 2 * self._capacity * s.node_size + row_kernels.spare(s.node_size)
+            s.stripe_size = (needed // _LINE + 2) * _LINE
             s.allocate(stripes=s.n_stripes * s.stripe_size, sums=self._capacity * s.node_size)
 
     def run(self, move: Move | None = None, n_nodes: int = 1, leaf: np.ndarray | None = None) -> np.ndarray:
         """The flat sums. ``leaf`` is for an adder by leaf, if there is no move."""
         s = self.state
         self.reserve(n_nodes)
-        if move is None:
-            s.update(is_moved=0, leaf=leaf, n_nodes=n_nodes)
-        else:
+        if move is not None:
             s.update(is_moved=1, leaf=move.leaf, values=move.values, n_nodes=n_nodes)
+        elif leaf is not None or s.is_moved:
+            s.update(is_moved=0, leaf=leaf, n_nodes=n_nodes)
         self._team.run(s.run, s)
-        s.update(leaf=None)  # it is as long as the rows
+        if s.leaf is not None:
+            s.update(leaf=None)  # it is as long as the rows
         return s.sums[: n_nodes * s.node_size].copy()

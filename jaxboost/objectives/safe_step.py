@@ -69,7 +69,7 @@ class SafeStep(NewtonStep):
 
     def state(self) -> dict[str, Any]:
         flags = {"misled": self._misled, "untried": self._untried, "stalled": self._stalled, "jumpy": self._jumpy}
-        return {"terrain": self.terrain.as_dict(), "surveyed": self._surveyed, "gap": self._gap, **flags}
+        return {"terrain": self.terrain.as_dict, "surveyed": self._surveyed, "gap": self._gap, **flags}
 
     def refresh(self) -> None:
         self._keep(self._derive(None))
@@ -81,8 +81,7 @@ class SafeStep(NewtonStep):
 
     @property
     def may_sketch(self) -> bool:
-        is_quadratic = self.terrain.even and not self.terrain.rough
-        return is_quadratic and not (self._gradient or self.kind == "full" or self.penalties.reg_alpha)
+        return self.terrain.is_quadratic and not (self._gradient or self.kind == "full" or self.penalties.reg_alpha)
 
     def begin_round(self, iteration: int) -> None:
         self._gap = _SHORTEST_GAP if self._misled else self._gap
@@ -94,6 +93,7 @@ class SafeStep(NewtonStep):
                 self._upcoming = replace(self._upcoming, cap=self.terrain.cap + np.inf)
         if self._audit:
             is_steady = iteration > _SHORTEST_GAP and self._upcoming.change_since(self.terrain) < _SMALL_CHANGE
+            is_steady |= self._upcoming.is_quadratic and self.terrain.is_quadratic  # the reach is then a mere unit
             self._surveyed, self._gap = iteration, min(2 * self._gap, _LONGEST_GAP) if is_steady else _SHORTEST_GAP
 
     def advance(self, leaf: Array, weight: Array, bounds: Array | None, outputs: np.ndarray, rate: float) -> Array:

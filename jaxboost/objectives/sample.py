@@ -67,7 +67,8 @@ class Sample:
 
     def surroundings(self, scores: np.ndarray, reach: np.ndarray, context: Context) -> np.ndarray:
         """(5, rows, K): see `passes.surroundings`."""
-        return self._for_each(passes.surroundings, np.eye(len(reach), dtype=bool), len(reach), scores, reach, context).T
+        each = self._for_each(passes.surroundings, np.eye(len(reach), dtype=bool), len(reach), scores, reach, context)
+        return np.ascontiguousarray(each.transpose(2, 0, 1)).transpose(0, 2, 1)  # NumPy is fast along adjacent rows
 
     def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
         """Whether the full Hessian should pay: the rows tie their outputs together, and pin them jointly."""

@@ -16,6 +16,7 @@ from jaxboost.objectives.tuning import Penalties
 _POWERS = 10.0 ** np.arange(-20, 20.1, 0.5)
 _LEVELS = np.array([0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9, 0.03, 0.97, 0.0, 1.0])
 _EXACT_OUTPUTS, _AUTO_FULL_OUTPUTS, _FULL_OUTPUTS = 3, 6, 32
+_NEAR = 0.05  # in reaches: after a shorter move, smooth terrain is what it was
 _CANCELLING = 20.0  # from this logarithm on, a difference of large terms may be mere rounding
 _COORDINATE_OUTPUTS = 16  # with more outputs than this, the coarse search moves them together
 
@@ -202,8 +203,10 @@ class Start:
             lowest = np.minimum.accumulate(totals[ray])
             totals[ray[np.logical_or.accumulate(totals[ray] > lowest + 1e-6 * np.abs(lowest))]] = np.inf
         # The shortest step that is almost the best: a class that the sample lacks must not pull the start far away.
-        gain = min(totals[0] - totals.min(), np.abs(np.diff(np.sort(terms[totals.argmin()])[[0, -1]]))[0] or np.inf)
-        margin = 1e-3 * gain if np.isfinite(gain) else 0.0
+        least, lower, upper, most = np.sort(terms[totals.argmin()])[np.arange(4) * (terms.shape[1] - 1) // 3]
+        gain = min(totals[0] - totals.min(), most - least or np.inf)
+        margin = max(1e-3 * gain, upper - lower if self.loss.k > 1 else 0.0)  # one row's worth is mere luck
+        margin = margin if np.isfinite(margin) else 0.0
         good = np.flatnonzero(totals <= totals.min() + margin + 1e-12 * abs(totals.min()))
         # But keep away from a singular point, as 0 is for a loss on the direction of pred.
         aim = 0.0 if np.isfinite(totals[0]) or self.loss.k == 1 else abs(steps[1]) / _POWERS[0]
@@ -214,13 +217,14 @@ class Start:
 
     def _refine(self, terrain: Terrain) -> Terrain:
         """Take full safe steps with a tree of one leaf, on every row, until they vanish."""
-        k, scores, state = self.loss.k, self.scores, {"terrain": terrain.as_dict(), "untried": False}
+        k, scores, state = self.loss.k, self.scores, {"terrain": terrain.as_dict, "untried": False}
         step = SafeStep(scores, self.kind, Penalties(), self.sample, state, False, settling=True)
         step.refresh()
-        leaf, weight = scores.root(), np.array([scores.divisor])
+        leaf, weight, move = scores.root(), np.array([scores.divisor]), np.full(k, np.inf)
         for iteration in range(40):
             before = step.total
-            step.begin_round(iteration)
+            if step.terrain.rough or (np.abs(move) > _NEAR * step.terrain.reach).any():
+                step.begin_round(iteration)
             move = np.asarray(step.advance(leaf, weight, None, np.arange(k), 1.0))[0]
             self.base = self.base + move
             zigzag = k > 1 and step.terrain.rough and before - step.total < 1e-3 * step.gain_unit * scores.n_rows

@@ -38,6 +38,7 @@ class Terrain:
     def assumed(cls, reach: np.ndarray) -> "Terrain":
         return cls(reach, KNEE * reach, 1 / reach, 0 * reach, np.full(len(reach), np.inf), 0 * reach, True, False, 1.0)
 
+    @cached_property
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
@@ -60,6 +61,10 @@ class Terrain:
     def first_order_dials(self) -> Dials:
         """For Friedman's step: every row has the same curvature per unit of weight."""
         return self.dials._replace(share=0 * self.reach, floor=self.slope / (2 * self.reach))
+
+    @property
+    def is_quadratic(self) -> bool:
+        return self.even and not self.rough
 
     @cached_property
     def bend(self) -> float:

@@ -9,7 +9,9 @@ import jax
 import numpy as np
 from llvmlite import binding, ir
 
+from jaxboost.compiling import kernel
 from jaxboost.memory import data_address
+from jaxboost.native.structs import call_rows
 from jaxboost.rowwise.arrays import Arrays
 from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
 from jaxboost.simd import shuffle, splat
@@ -77,11 +79,8 @@ class Program:
         n, ((shape, dtype),) = len(rows[0]), self.results
         arrays = self.converted((*self._padded(rows), items, *shared))
         items, result = arrays[len(rows)], np.empty((len(items), len(arrays[0]), *shape), dtype)
-        table = self._table(*map(data_address, (*arrays, result)))
-        for _ in range(len(items)):
-            self._function(len(arrays[0]), table)
-            table[len(rows)] += items.nbytes // len(items)
-            table[-1] += result.nbytes // len(items)
+        table = np.array([*map(data_address, (*arrays, result))])
+        _repeat(self.address, len(arrays[0]), table, len(rows), len(items), items[0].nbytes, result[0].nbytes)
         return result[:, :n]
 
     def converted(self, inputs: Sequence[Any]) -> list[np.ndarray]:
@@ -90,6 +89,14 @@ class Program:
 
     def _padded(self, rows: Sequence[Any]) -> Sequence[Any]:
         return rows if len(rows[0]) >= self.lanes else [a.take(np.arange(self.lanes), 0, mode="clip") for a in rows]
+
+
+@kernel(_nrt=False)
+def _repeat(function: int, n_rows: int, table: np.ndarray, item: int, count: int, item_bytes: int, step: int) -> None:
+    for _ in range(count):
+        call_rows(function, n_rows, table.ctypes.data)
+        table[item] += item_bytes
+        table[-1] += step
 
 
 def _module(traced: Any, n_by_row: int, lanes: int, budget: int, hopeful: bool) -> ir.Module:

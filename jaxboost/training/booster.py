@@ -70,7 +70,7 @@ def find_origin(job: Job, rows: Rows, scores: Scores | None = None) -> Origin:
         terrain = start.given(_base_score(settings.base_score, job.k), f"at base_score={settings.base_score}")
     else:
         terrain = start.best()
-    return Origin(start.base, start.kind, {"terrain": terrain.as_dict()})
+    return Origin(start.base, start.kind, {"terrain": terrain.as_dict})
 
 
 def _base_score(given: Any, k: int) -> np.ndarray:

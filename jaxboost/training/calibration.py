@@ -7,6 +7,7 @@ stopping judges the corrected model, and a mean may go on improving after its sc
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +44,12 @@ class Calibration:
         self._boosters, self._k, self._cluster = boosters, job.k, job.engine.cluster
         self._now = Correction(np.ones(job.k), np.zeros(job.k))
         self._by_round = [self._now]
-        self._starts = [booster.valid.raw + booster.origin.base for booster in boosters if booster.valid is not None]
-        self._sums: list[np.ndarray] = []  # of the trees, uncorrected, on each booster's validation rows
+        # Of all their validation rows in a line. NumPy is fast along adjacent rows, so the order is Fortran's.
+        self._held = [slice(*ends) for ends in pairwise(accumulate((len(b.valid or ()) for b in boosters), initial=0))]
+        self._start = self._sums = np.empty((self._held[-1].stop, job.k), order="F")  # and the trees', uncorrected
+        for booster, rows in zip(boosters, self._held, strict=True):
+            assert booster.valid is not None
+            self._start[rows] = booster.valid.raw + booster.origin.base
         self._total = np.nan
         self.drift = np.zeros(job.k)  # how far the latest correction moves each output's mean, in reaches
 
@@ -71,8 +76,8 @@ class Calibration:
 
     def held_out_scores(self, n_rounds: int) -> list[np.ndarray]:
         """Each booster's validation scores after that many rounds, corrected."""
-        pairs = zip(self._boosters, self._starts, strict=True)
-        return [start + self._by_round[n_rounds].of(booster.rewind_valid(n_rounds) - start) for booster, start in pairs]
+        sums = np.concatenate([booster.rewind_valid(n_rounds) for booster in self._boosters]) - self._start
+        return [(self._start + self._by_round[n_rounds].of(sums))[rows] for rows in self._held]
 
     def keep_in_domain(self, refit: Booster) -> None:
         """Give up the corrections if they take any row of ``refit`` to where the loss is not finite."""
@@ -86,11 +91,8 @@ class Calibration:
     def _update(self) -> None:
         """One step of coordinate descent for each number."""
         boosters, now = self._boosters, self._now
-        self._sums = [
-            (booster.valid_scores() - start - now.shift) / now.factor
-            for booster, start in zip(boosters, self._starts, strict=True)
-        ]
-        sums = np.concatenate(self._sums)
+        scores = np.asfortranarray(np.concatenate([booster.valid_scores() for booster in boosters]))
+        self._sums = sums = (scores - self._start - now.shift) / now.factor
         moments = np.stack([np.full(self._k, len(sums)), sums.sum(0), np.square(sums).sum(0)])
         n, total, squares = np.sum(self._cluster.gather(moments), axis=0)
         mean, noise = total / n, _NOISE / np.sqrt(n[0])
@@ -127,10 +129,10 @@ class Calibration:
         if not 1e-10 * abs(self._total) < abs(below - above) < np.inf:
             return
         best = trial * (below - above) / (2 * max(below + above, 1e-3 * abs(below - above)))
-        length = float(np.clip(best - np.clip(best, -noise, noise), low, high))
+        length = float(min(max(best - min(max(best, -noise), noise), low), high))
         if length and -np.inf < (total := self._try(moved(length))) < self._total:
             self._now, self._total = moved(length), total
 
     def _try(self, correction: Correction) -> float:
-        parts = zip(self._boosters, self._starts, self._sums, strict=True)
-        return sum(booster.reset_valid(start + correction.of(f)) for booster, start, f in parts)
+        scores = self._start + correction.of(self._sums)
+        return sum([booster.reset_valid(scores[rows]) for booster, rows in zip(self._boosters, self._held)])

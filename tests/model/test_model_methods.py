@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from random_models import random_forest, random_model, random_rows, slow_leaves, slow_scores
+from random_models import first, random_forest, random_model, random_rows, slow_leaves, slow_scores
 
 import jaxboost as jb
 from jaxboost.model.forest import Forest
@@ -63,7 +63,7 @@ def test_each_stage_uses_its_own_rounds_and_params():
     assert len(stages) == model.n_estimators == 6
     assert model.loss_params == {"scale": 6.0}
     for done, stage in enumerate(stages, 1):
-        raw = slow_scores(model.forest.first(done), X, model.base)[:, 0]
+        raw = slow_scores(first(model.forest, done), X, model.base)[:, 0]
         np.testing.assert_allclose(stage, raw * done + np.arange(50.0) ** 2, rtol=1e-13)
         np.testing.assert_array_equal(model.predict(X, extras=extras, n_estimators=done), stage)
     with pytest.raises(ValueError, match="needs the argument 'exposure'"):

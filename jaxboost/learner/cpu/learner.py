@@ -108,9 +108,8 @@ def follow(s: State, tree: Tree) -> None:
         s.update(capacity=2 * m, n_words=tree.categories.shape[1])
         s.allocate(segment_start=2 * m * s.n_shards, segment_size=2 * m * s.n_shards)
     s.update(n_nodes=m, left=tree.left, right=tree.right, feature=tree.feature, threshold=tree.threshold)
-    s.update(
-        missing_left=tree.missing_left.view(np.uint8), categories=tree.categories, leaf=np.empty(s.n_rows, np.int32)
-    )
+    s.update(missing_left=tree.missing_left.view(np.uint8), categories=tree.categories)
+    s.leaf = np.empty(s.n_rows, np.int32)
 
 
 def _set_spec(s: State, spec: TreeSpec, n_rows: int) -> None:

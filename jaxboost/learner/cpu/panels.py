@@ -74,10 +74,11 @@ def _pack(columns: list[Column], limit: int) -> list[Column]:
 
 
 def _divide(columns: list[Column], width: int, passes: int, wanted: int) -> list[list[Column]]:
-    """Panels of so many ``passes`` that each fit the L1 cache, ``wanted`` passes or more, about equal in columns."""
+    """Panels of so many ``passes`` that each fit the L1 cache, about equal in columns, and to share among ``wanted``."""
     size = 4 * width * sum(min(column.n_cells, 256) for column in columns)
-    for_speed = min(max(-(-size // L1_BYTES), wanted), len(columns) // MIN_COLUMNS)
-    n_passes = max(-(-len(columns) // pass_columns(width)), for_speed)
+    fewest = -(-len(columns) // pass_columns(width))
+    for_speed = -(-max(-(-size // L1_BYTES), fewest) // wanted) * wanted
+    n_passes = max(fewest, min(for_speed, len(columns) // MIN_COLUMNS))
     n_panels = -(-n_passes // passes)
     panels: list[list[Column]] = []
     for first in range(n_panels):

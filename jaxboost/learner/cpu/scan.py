@@ -1,7 +1,7 @@
 """Score a list of candidate splits of a node, `BLOCK` at a time.
 
-A scan gets ``n`` left sums per lane, in ``planes`` that are ``plane`` apart, and adds ``w.added`` to them. It returns the
-largest score, or -inf if no split is allowed, and sets ``w.best``. A split's gain is ``(score - baseline) * gain_unit``.
+A scan gets ``n`` left sums per lane, in ``planes`` that are ``plane`` apart, and adds ``w.added`` to them. It returns
+the largest score, or -inf if no split is allowed, and sets ``w.best``. The gain is ``(score - baseline) * gain_unit``.
 The plain pair of kernels serves a diagonal Hessian without monotone constraints; the general pair serves everything.
 """
 
@@ -65,7 +65,7 @@ def _winner(w: Scratch, best: Any, starts: Any) -> float:
 
 @functools.cache
 def plain_scan(fixed: int, is_shared: bool, is_counted: bool) -> Any:
-    """For a ``fixed`` number of outputs, or any if 0. If ``is_shared`` they have one Hessian and one ridge, in units."""
+    """For a ``fixed`` number of outputs, or any if 0. If ``is_shared`` they have one Hessian and one ridge."""
     is_single = fixed == 1
 
     def scan_plain(s: State, w: Scratch, node: int, feature: int, planes: I32, plane: int, n: int) -> float:
