@@ -11,6 +11,7 @@ import numpy as np
 from jaxboost.memory import aligned_zeros, data_address, shared_with_jax
 from jaxboost.objectives.loss import Context, Loss
 from jaxboost.objectives.programs import padded_size
+from jaxboost.objectives.row_kernels import Adder
 from jaxboost.objectives.row_loop import Operand, RowLoop, Rows
 from jaxboost.objectives.row_programs import RowPrograms
 from jaxboost.objectives.scores import Move
@@ -82,7 +83,7 @@ class HostPasses:
         """``more`` are the arguments after the scores."""
         return self._programs.find(which.fn, which.options, (*more, self._context), which.careful)
 
-    def loop(self, program: Program, more: Sequence[np.ndarray], out: Sequence[Any], add: int, size: int) -> RowLoop:
+    def loop(self, program: Program, more: Sequence[np.ndarray], out: Sequence[Any], adder: Adder) -> RowLoop:
         """It sees later writes to ``more``. Results go to the arrays in ``out``, or nowhere if that has None."""
         if self._copies is None:
             self._copies = [np.array(leaf, order="C") for leaf in jax.tree.leaves(self._context)]
@@ -92,7 +93,7 @@ class HostPasses:
         inputs = [Operand(arrays[1]), *map(Operand.by_row, arrays[2:n_by_row]), *map(Operand, (*more, *self._copies))]
         kinds = zip(out, program.results, strict=True)
         results = [self.rows.room(*kind) if array is None else Operand.by_row(array) for array, kind in kinds]
-        return RowLoop(self.rows, program, inputs, results, add, size)
+        return RowLoop(self.rows, program, inputs, results, adder)
 
     def fill(self, which: Pass, move: Move | None, more: Sequence[np.ndarray], out: Sequence[np.ndarray]) -> None:
         """Put a pass's results in ``out``, by way of Python. Coupled rows have their one term in row 0."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxboost.cluster import Cluster
-from jaxboost.native.structs import address_of
 from jaxboost.objectives import passes, row_kernels
 from jaxboost.objectives.host_passes import HostPasses, Pass
 from jaxboost.objectives.loss import Context, Loss, flattened, shaped_like
@@ -60,7 +59,7 @@ class HostScores:
     def terms(self, move: Move | None = None) -> np.ndarray:
         terms, program = np.empty(self.loss.n), self._passes.program(VALUES, ())
         if program is not None and self.loss.n >= program.lanes:
-            self._passes.loop(program, (), [terms], 0, 1).run(move)
+            self._passes.loop(program, (), [terms], row_kernels.NO_ADDER).run(move)
         else:
             self._passes.fill(VALUES, move, (), [terms])
         return terms[:1] if self.loss.coupled else terms
@@ -93,9 +92,9 @@ class HostScores:
     def leaf_loop(self) -> RowLoop:
         """The one behind `leaf_sums`."""
         if id(self._curvature) not in self._leaf_loops:
-            k, width, results = self.loss.k, self.hess.shape[1], [*map(Operand.by_row, (self.grad, self._curvature))]
-            add = row_kernels.derivative_adder(k, width)
-            self._leaf_loops[id(self._curvature)] = RowLoop(self._passes.rows, None, (), results, add, 2 * k + width)
+            results = [*map(Operand.by_row, (self.grad, self._curvature))]
+            adder = row_kernels.derivative_adder(self.loss.k, self.hess.shape[1])
+            self._leaf_loops[id(self._curvature)] = RowLoop(self._passes.rows, None, (), results, adder)
         return self._leaf_loops[id(self._curvature)]
 
     def whole_loop(self, which: Pass) -> RowLoop | None:
@@ -142,17 +141,17 @@ class HostScores:
         n, k, more = self.loss.n, self.loss.k, () if which == VALUES else (self._stacked,)
         out: list[Any] = []  # after the terms
         if which == VALUES:
-            add, size = address_of(row_kernels.add_terms), 1
+            adder = row_kernels.term_adder()
         elif which.fn is passes.slopes:
-            out, add, size = [None], row_kernels.slope_adder(k), 1 + k
+            out, adder = [None], row_kernels.slope_adder(k)
         else:
             out = [*self._derivative_arrays(*which.options)]
-            add, size = row_kernels.size_adder(k, out[1].shape[1]), 2 + k + out[1].shape[1]
+            adder = row_kernels.size_adder(k, out[1].shape[1])
         program = self._passes.program(which, more)
         if program is not None and n >= program.lanes:
-            return self._passes.loop(program, more, [None, *out], add, size), None
+            return self._passes.loop(program, more, [None, *out], adder), None
         filled = [self._terms, *(np.empty((n, k)) if array is None else array for array in out)]
-        return RowLoop(self._passes.rows, None, (), [*map(Operand.by_row, filled)], add, size), filled
+        return RowLoop(self._passes.rows, None, (), [*map(Operand.by_row, filled)], adder), filled
 
     @cached_property
     def _terms(self) -> np.ndarray:

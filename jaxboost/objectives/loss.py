@@ -79,8 +79,14 @@ class Loss:
     """
 
     def __init__(
-        self, objective: Objective, targets: Targets, loss_kwargs: Mapping[str, Any], device: Any = None
+        self,
+        objective: Objective,
+        targets: Targets,
+        loss_kwargs: Mapping[str, Any],
+        device: Any = None,
+        n_threads: int = 1,
     ) -> None:
+        self.n_threads = n_threads  # for its passes over a sample
         self.objective, self.loss_kwargs, self.device = objective, loss_kwargs, device or programs.host()
         self.k, self.coupled = objective.n_outputs or 1, objective.scope != "row"
         self._join(targets)
@@ -104,7 +110,7 @@ class Loss:
         other = copy.copy(self)
         other._join(targets)
         if self.coupled or like != jax.tree.map(lambda column: (column.dtype, column.shape[1:]), other.columns()):
-            return Loss(self.objective, targets, self.loss_kwargs, self.device)
+            return Loss(self.objective, targets, self.loss_kwargs, self.device, self.n_threads)
         return other
 
     def put(self, tree: Any) -> Any:

@@ -190,6 +190,7 @@ def surroundings(
     if not loss.coupled:
         at_y = scores - distance
         chord = (loss.terms(scores, data, context) - loss.terms(at_y, data, context)) / jnp.abs(own(distance))
+        chord = jnp.where(jnp.abs(own(distance)) > 100 * own(nudge), chord, 0.0)  # so near, the slope says nothing
     return jnp.stack([here, change * signs / own(reach), up, down, chord], axis=1)
 
 

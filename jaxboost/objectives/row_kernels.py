@@ -5,7 +5,7 @@ the addresses of a pass's ``results``, and ``sums`` with two halves of ``size`` 
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -19,6 +19,15 @@ from jaxboost.simd import call
 _REORDER = {"reassoc", "nsz"}  # sums may be vectorised; NaN and inf keep their meaning
 _RUN, _CHUNK = 128, 4
 _floats, _doubles = caster(F32), caster(F64)
+
+
+class Adder(NamedTuple):
+    address: int
+    size: int  # how many sums it keeps, in all or ``by_leaf``
+    by_leaf: bool = False
+
+
+NO_ADDER = Adder(0, 1)
 
 
 def spare(size: int) -> int:
@@ -90,13 +99,16 @@ def _column(values: F64, n: int, step: int) -> float:
     return total
 
 
-@callee
-def add_terms(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
-    sums[0] += _total(_doubles(results[0]), n)
+@functools.cache
+def term_adder() -> Adder:
+    def add_terms(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
+        sums[0] += _total(_doubles(results[0]), n)
+
+    return Adder(address_of(callee(add_terms)), 1)
 
 
 @functools.cache
-def size_adder(k: int, n_hessians: int) -> int:
+def size_adder(k: int, n_hessians: int) -> Adder:
     g_run, h_run = (16 * width * -(-_RUN // (16 * width)) for width in (k, n_hessians))
 
     def add_sizes(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
@@ -105,11 +117,11 @@ def size_adder(k: int, n_hessians: int) -> int:
         sums[size - 1] += _add_sizes(_floats(results[1]), n, int(k), sums + 1, sums + 2 * size, int(g_run))
         _add_sizes(_floats(results[2]), n, int(n_hessians), sums + (1 + k), sums + 2 * size, int(h_run))
 
-    return address_of(callee(add_sizes, k, n_hessians))
+    return Adder(address_of(callee(add_sizes, k, n_hessians)), 2 + k + n_hessians)
 
 
 @functools.cache
-def derivative_adder(k: int, n_hessians: int) -> int:
+def derivative_adder(k: int, n_hessians: int) -> Adder:
     def add_derivatives(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
         """Add each row's g, |g| and h to its leaf's. Rows take turns between the halves, so that few wait."""
         grad, hess = _floats(results[0]), _floats(results[1])
@@ -119,11 +131,11 @@ def derivative_adder(k: int, n_hessians: int) -> int:
             _add_row(own + k, own + k, grad + i * k, k, True)
             _add_row(own + 2 * k, own + 2 * k, hess + i * n_hessians, n_hessians, False)
 
-    return address_of(callee(add_derivatives, k, n_hessians))
+    return Adder(address_of(callee(add_derivatives, k, n_hessians)), 2 * k + n_hessians, by_leaf=True)
 
 
 @functools.cache
-def slope_adder(k: int) -> int:
+def slope_adder(k: int) -> Adder:
     def add_slopes(results: I64, leaf: I32, n: int, sums: F64, size: int) -> None:
         """The same for each row's term and g."""
         terms, grad = _doubles(results[0]), _doubles(results[1])
@@ -132,4 +144,4 @@ def slope_adder(k: int) -> int:
             own[0] += terms[i]
             _add_row(own + 1, own + 1, grad + i * k, k, False)
 
-    return address_of(callee(add_slopes, k))
+    return Adder(address_of(callee(add_slopes, k)), 1 + k, by_leaf=True)

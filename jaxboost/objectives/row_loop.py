@@ -14,6 +14,7 @@ from jaxboost.native.jobs import Member, Team, run_job
 from jaxboost.native.structs import F64, I32, I64, Struct, address_of, call, call_rows, callee, caster, clear
 from jaxboost.objectives import row_kernels
 from jaxboost.objectives.programs import BLOCK_STEP
+from jaxboost.objectives.row_kernels import NO_ADDER, Adder
 from jaxboost.objectives.scores import Move
 from jaxboost.rowwise.program import Program
 
@@ -119,7 +120,7 @@ class Rows(NamedTuple):
 
 
 class RowLoop:
-    """``inputs`` follow the scores. ``add`` is one of `row_kernels`, which keeps ``node_size`` sums for each node."""
+    """``inputs`` follow the scores. The ``adder`` reads the ``results``."""
 
     def __init__(
         self,
@@ -127,15 +128,16 @@ class RowLoop:
         program: Program | None = None,
         inputs: Sequence[Operand] = (),
         results: Sequence[Operand] = (),
-        add: int = 0,
-        node_size: int = 1,
+        adder: Adder = NO_ADDER,
     ) -> None:
         operands = [Operand(rows.buffers), *inputs, *results]
         self._kept = operands, program  # the state has only their addresses
         wanted = min(rows.n * rows.k // _STRIPE_SCORES, rows.n // BLOCK_STEP, _MOST_STRIPES)
-        s = self.state = State(n_rows=rows.n, n_outputs=rows.k, buffers=rows.buffers, node_size=node_size, n_nodes=1)
+        if adder.by_leaf:  # each stripe has its own sums for every leaf
+            wanted = min(wanted, max(rows.n // _STRIPE_SCORES, 2))
+        s = self.state = State(n_rows=rows.n, n_outputs=rows.k, buffers=rows.buffers, node_size=adder.size, n_nodes=1)
         s.update(n_stripes=1 << max(wanted.bit_length() - 1, 0), cycles=rows.n * rows.k * (20 if program else 4))
-        s.update(block_rows=(rows.longest_block - 1) // BLOCK_STEP * BLOCK_STEP, add=add)
+        s.update(block_rows=(rows.longest_block - 1) // BLOCK_STEP * BLOCK_STEP, add=adder.address)
         s.program = 0 if program is None else program.address
         s.update(n_arrays=len(operands), first_result=1 + len(inputs), shift=row_kernels.shifter(rows.k))
         s.update(arrays=[data_address(each.array) for each in operands], run_stripe=address_of(_run_stripe))

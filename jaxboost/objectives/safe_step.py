@@ -135,6 +135,7 @@ class SafeStep(NewtonStep):
         # A shrunken step needs no precise length, nor does one of many toward the start value.
         tolerance = 0.2 if rate <= 0.5 or self._settles_several else max(0.2 * (1 - rate), 1e-3)
         entangled = self._misled if coupled else self.terrain.rough and 1 < leaves.moves.sum() <= _FEW_OUTPUTS
+        entangled |= self._settles_several and not (coupled or self.terrain.rough)
         n_directions, before = 3 if entangled and not self._gradient else 1, self.total
         by_value = not (self._jumpy or np.isfinite(dials.cap).any())
         values, multiple = searched(leaves, self.scores, leaf, dials, tolerance, n_directions, by_value)

@@ -90,7 +90,8 @@ class Sample:
         """For XLA, the ``items`` are padded to ``size``. The last of ``more`` is the context."""
         scores = self._shared(scores)
         if program := self._programs.find(fn, (), (items[0], *more)):
-            return program.for_each(items, self._programs.inputs(scores, slice(None)), jax.tree.leaves(more))
+            rows = self._programs.inputs(scores, slice(None))
+            return program.for_each(items, rows, jax.tree.leaves(more), self.loss.n_threads)
         padded = np.resize(items, (size, items.shape[1])), self._padded(scores)
         results = self.loss.run(passes.for_each, (fn,), *padded, *more[:-1], self._data, more[-1])
         return np.asarray(results)[: len(items), : self.loss.n]

@@ -15,9 +15,11 @@ from jaxboost.native.structs import call_rows
 from jaxboost.rowwise.arrays import Arrays
 from jaxboost.rowwise.entries import Entries, Entry, Unsupported, item_type
 from jaxboost.simd import shuffle, splat
+from jaxboost.threads import spread
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _WIDEST_ROW = 128  # LLVM's time grows faster than the number of loads and stores
+_WORTH_A_THREAD = 10_000  # numbers read
 _TILE = 8  # columns
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p)
 
@@ -74,13 +76,20 @@ class Program:
                 result[:] = longer[:n]
         return results
 
-    def for_each(self, items: np.ndarray, rows: Sequence[Any], shared: Sequence[Any]) -> np.ndarray:
+    def for_each(self, items: np.ndarray, rows: Sequence[Any], shared: Sequence[Any], n_threads: int = 1) -> np.ndarray:
         """The one result, stacked, with each of the ``items`` in turn as the first shared array."""
         n, ((shape, dtype),) = len(rows[0]), self.results
         arrays = self.converted((*self._padded(rows), items, *shared))
         items, result = arrays[len(rows)], np.empty((len(items), len(arrays[0]), *shape), dtype)
-        table = np.array([*map(data_address, (*arrays, result))])
-        _repeat(self.address, len(arrays[0]), table, len(rows), len(items), items[0].nbytes, result[0].nbytes)
+        n_parts = max(1, min(n_threads, len(items), len(items) * arrays[0].size // _WORTH_A_THREAD))
+
+        def run(part: int) -> None:
+            own = slice(len(items) * part // n_parts, len(items) * (part + 1) // n_parts)
+            table = np.array([*map(data_address, (*arrays, result[own]))])
+            table[len(rows)], sizes = data_address(items[own]), (items[0].nbytes, result[0].nbytes)
+            _repeat(self.address, len(arrays[0]), table, len(rows), len(items[own]), *sizes)
+
+        spread(run, n_parts, n_threads)
         return result[:, :n]
 
     def converted(self, inputs: Sequence[Any]) -> list[np.ndarray]:

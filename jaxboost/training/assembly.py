@@ -46,10 +46,9 @@ def assemble(grown: Sequence[Grown], round_sizes: Sequence[int], binning: Binnin
 
     sizes = np.concatenate([each.sizes for each in grown])
     count, starts = joined("count"), offsets_of(sizes)
-    left, right, kept = joined("left"), joined("right"), count > 0
-    if kept.all():
-        kept = slice(None)
-    else:
+    left, right = joined("left"), joined("right")
+    kept: Any = slice(None) if count.all() else count > 0
+    if not count.all():
         position, root = offsets_of(kept), np.repeat(starts[:-1], sizes)  # of each node, among those that are kept
         left, right = (np.where(c < 0, -1, position[root + c] - position[root])[kept] for c in (left, right))
         starts = position[starts]

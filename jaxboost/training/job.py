@@ -62,7 +62,8 @@ class Job:
             self.prior = self.prior.with_loss(self.objective)
         self.engine: Engine = choose_engine(settings, data, self.k, cluster)
         # Before binning, so that a loss that cannot be traced is refused at once.
-        self.loss = Loss(self.objective, weighted_targets(data.targets), settings.loss_kwargs, self.engine.device)
+        targets, engine = weighted_targets(data.targets), self.engine
+        self.loss = Loss(self.objective, targets, settings.loss_kwargs, engine.device, engine.n_threads)
         schema = self.prior.schema if self.prior else None
         gather = cluster.gather if cluster.size > 1 else None
         self.schema, bins = data.binned(

@@ -62,8 +62,8 @@ def _cumulate(typing_context, planes, plane, cells, n_cells, n_lanes, keep, widt
 
         def two_halves(source, offset):
             places = (builder.gep(source, [_index(offset + later)]) for later in (0, HALF * lanes))
-            halves = (builder.load(builder.bitcast(place, _HALVES.as_pointer()), align=4) for place in places)
-            return shuffle(builder, *halves, range(BLOCK))
+            low, high = (builder.load(builder.bitcast(place, _HALVES.as_pointer()), align=4) for place in places)
+            return shuffle(builder, low, high, range(BLOCK))
 
         with cgutils.for_range_slice(builder, _index(0), n_lanes, _index(group)) as (first_lane, _):
             carry = cgutils.alloca_once_value(builder, INTEGERS(None))
@@ -103,10 +103,10 @@ def build_kernel(width: int) -> Any:
                         s.sums[lane] += cells[b * width + lane]
             first, end = inherited_span(s, node, feature)
             planes, values = histogram + (s.first_plane[feature] + first), cells + (1 + first) * width
-            if s.tree_features[feature]:
+            if s.tree_features[feature] and first < end:
                 _cumulate(planes, s.plane[feature], values, end - first, s.n_lanes, -(done > 0), width)
             clear(cells, width)
-            clear(values, (min(end, n_bins - 1) - first) * width)
+            clear(values, (min(max(end, first + BLOCK), n_bins - 1) - first) * width)
         is_last = done + 1 == s.n_pieces[node]
         s.pieces_done[gate] = 0 if is_last else done + 1
         unlock(s.panel_locks + gate)

@@ -74,7 +74,7 @@ def _pack(columns: list[Column], limit: int) -> list[Column]:
 
 
 def _divide(columns: list[Column], width: int, passes: int, wanted: int) -> list[list[Column]]:
-    """Panels of so many ``passes`` that each fit the L1 cache, about equal in columns, and to share among ``wanted``."""
+    """Panels of so many ``passes`` that each fit the L1 cache, about equal in columns, for ``wanted`` threads."""
     size = 4 * width * sum(min(column.n_cells, 256) for column in columns)
     fewest = -(-len(columns) // pass_columns(width))
     for_speed = -(-max(-(-size // L1_BYTES), fewest) // wanted) * wanted

@@ -141,6 +141,10 @@ def search_panel(s: State, w: Scratch, built: int, panel: int) -> None:
             continue
         own, plane = s.histograms + (s.slot[built] * s.histogram_size + s.first_plane[feature]), s.plane[feature]
         first, end = inherited_span(s, built, feature)
+        if first == end:
+            span = _span_of(s, built, feature)
+            span[0] = span[1] = first
+            continue
         for turn in range(1 + (sibling >= 0)):
             node = sibling if turn else built
             planes = s.histograms + (s.slot[node] * s.histogram_size + s.first_plane[feature])
@@ -151,10 +155,11 @@ def search_panel(s: State, w: Scratch, built: int, panel: int) -> None:
                 continue
             span, total = _span_of(s, node, feature), s.sums[node * s.n_lanes]
             _narrow_span(span, planes, first, end, total)
+            if span[1] - span[0] == BLOCK and is_either(planes + span[0], 0, total):
+                span[1] = span[0]  # as in most features of a small node of a sparse table
+                continue
             if is_restricted and not s.slot_features[s.slot[node] * s.n_features + feature]:
                 continue
-            if span[1] - span[0] == BLOCK and is_either(planes + span[0], 0, total):
-                continue  # all rows are in one bin, as in most features of a small node of a sparse table
             bonus = split_noise(s, node, feature) if s.split_noise else 0.0
             if s.is_categorical[feature]:
                 call(s.search_categories, s, w, node, feature, planes, bonus)

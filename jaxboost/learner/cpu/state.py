@@ -55,7 +55,8 @@ class State(Struct):
     slot_owner: I32  # a node, or -1
     slot_features: U8  # (n_slots, n_features): those that the owner may split on
     # (n_slots, n_features, 2): the first and the end position of the blocks in which the owner's rows lie. The running
-    # sums are 0 before them and constant after, and are not stored there.
+    # sums are 0 before them and constant after, and are not stored there. The span is empty if the rows are all
+    # in one bin, which then lies in the block at its position.
     spans: I32
     panel_locks: I64  # (n_panels, n_slots)
     pieces_done: I32  # (n_panels, n_slots)
