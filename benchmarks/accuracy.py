@@ -1,9 +1,10 @@
 """Losses typed as plain functions, against the better of XGBoost's and LightGBM's built-ins; and the cost of safety.
 
-python benchmarks/accuracy.py [builtins | step | hessian | exposure | categories ...]
+python benchmarks/accuracy.py [builtins | step | hessian | sketch | seeds | exposure | categories ...]
 """
 
 import sys
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -13,9 +14,9 @@ import numpy as np
 import pandas as pd
 import xgboost
 from jax.scipy.special import xlogy
-from peers import jaxboost_model
+from peers import fit_xgboost, jaxboost_model
 from speed import timed
-from tasks import DATA, simulated
+from tasks import DATA, divided, simulated
 
 import jaxboost as jb
 
@@ -136,6 +137,31 @@ def hessian():
         print(f"{kind}: RMSE {np.sqrt(np.mean((learned - effect[10_000:]) ** 2)):.2f}")
 
 
+def sketch():
+    """Several targets: the held-out squared error with sketched splits over that with exact ones, on three splits."""
+    tables = {"sarcos_4k": (7, []), "letter": (6, ["target"]), "higgs_7k": (7, ["target", "split"])}
+    for name, (k, dropped) in tables.items():
+        table, ratios = pd.read_parquet(DATA / f"{name}.parquet").drop(columns=dropped), []
+        targets = [f"y{j}" for j in range(k)] if name == "sarcos_4k" else list(table.columns[-k:])
+        for seed in range(3):
+            rows = table.sample(frac=1, random_state=seed)
+            X, y = rows.drop(columns=targets).to_numpy(float), rows[targets].to_numpy(float)
+            task = replace(divided("squared", X, y, len(y) * 4 // 5), rounds=300)
+            models = jaxboost_model(task), jaxboost_model(task, reg_alpha=1e-30)  # any reg_alpha makes them exact
+            errors = [[task.score(m.predict(task.X_test, n_estimators=n)) for n in (30, 100, 300)] for m in models]
+            ratios.append(np.divide(*errors))
+        print(f"{name}, after 30, 100 and 300 rounds: {np.mean(ratios, axis=0).round(2)}")
+
+
+def seeds():
+    """On the small speed task, one table's loss depends on the luck of early splits: ours over XGBoost's, on twenty."""
+    for step in ("auto", "newton"):
+        tasks = (simulated(10_000, 20, seed=seed) for seed in range(20))
+        pairs = ((t, (jaxboost_model(t, step=step).predict, fit_xgboost(t))) for t in tasks)
+        ratios = [np.divide(*(task.score(predict(task.X_test)) for predict in both)) for task, both in pairs]
+        print(f"{step}: mean {np.mean(ratios):.3f}, from {min(ratios):.3f} to {max(ratios):.3f}")
+
+
 def exposure():
     """Claim counts with exposure, on the numeric columns: our held-out deviance over LightGBM's."""
     frame = pd.read_parquet(DATA / "fremtpl2.parquet").sample(frac=1, random_state=0)
@@ -166,6 +192,6 @@ def categories():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (builtins, step, hessian, exposure, categories)}
+    parts = {part.__name__: part for part in (builtins, step, hessian, sketch, seeds, exposure, categories)}
     for name in sys.argv[1:] or parts:
         parts[name]()

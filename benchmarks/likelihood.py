@@ -6,6 +6,7 @@ against the ngboost package, which has its own default settings too.
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -27,12 +28,6 @@ PUBLISHED = {
     "wine": (0.91, 0.95),
     "yacht": (0.20, 0.16),
 }
-# Fits of growing length: plain, with smooth trees, and calibrated on inside folds.
-SHORT_FITS = [
-    {"learning_rate": 0.2, "n_estimators": n_rounds, **more}
-    for more in ({}, {"max_depth": 8, "random_thresholds": 1, "reg_lambda": 25}, {"early_stopping_rounds": 20})
-    for n_rounds in (10, 15, 20, 26, 34, 50, 75, 110)
-]
 
 
 @jb.objective(outputs=("mean", "log_scale"))
@@ -77,32 +72,35 @@ def ngboost(X, y):
 
 
 def race(names, n_threads):
-    """On the first split, time ngboost, the default fit, and the first fit in order that matches its test loss."""
-    clock = time.process_time if n_threads == 1 else time.perf_counter
+    """On the first split, time ngboost, our fit with no settings, and that fit until it has ngboost's test loss."""
 
-    def run(fit, train, test):
-        start = clock()
-        predict = fit(*train)
-        seconds = clock() - start
-        return -predictive(predict(test[0])).logpdf(test[1]).mean(), seconds
+    def timed(fit, *arguments, **settings):
+        start = time.perf_counter()
+        return fit(*arguments, **settings), time.perf_counter() - start
 
-    def ours(**settings):
-        return lambda X, y: jb.train(normal, X, y, n_jobs=n_threads, verbose=False, **settings).predict
+    def test_loss(predict):
+        return -predictive(predict(test[0])).logpdf(test[1]).mean()
 
-    print("| set | ngboost | seconds | default | seconds | times faster | first match | seconds | times faster |")
-    print("|---" * 9 + "|")
-    totals = np.zeros(3)
+    def until_it_matches(goal):
+        """The clock includes the pilot. The models are looked at afterwards, and the test rows steer nothing."""
+        seen, start = [], time.perf_counter()
+        ours(*train, callbacks=[lambda state: seen.append((time.perf_counter() - start, state))])
+        return next((seconds for seconds, state in seen[3::4] if test_loss(state.model.predict) <= goal), np.inf)
+
+    print("| set | ngboost | seconds | whole fit | seconds | times faster | seconds to match | times faster |")
+    print("|---" * 8 + "|")
+    ours, totals = partial(jb.train, normal, n_jobs=n_threads, verbose=False), np.zeros(3)
     for name in names:
-        split = next(splits(name, 1))
-        goal, peer_seconds = run(ngboost, *split)
-        run(ours(max_depth=2, early_stopping_rounds=1), *split)  # compiles
-        match = next((each for each in [*SHORT_FITS, {}] if run(ours(**each), *split)[0] <= goal), None)
-        results = [run(ours(), *split), (np.nan, np.inf) if match is None else run(ours(**match), *split)]
-        totals += peer_seconds, results[0][1], results[1][1]
-        cells = [f"{loss:.2f} | {seconds:.2f} | {peer_seconds / seconds:.1f}" for loss, seconds in results]
-        print(f"| {name} | {goal:.2f} | {peer_seconds:.1f} | {' | '.join(cells)} |", flush=True)
-    cells = [f"| {seconds:.2f} | {totals[0] / seconds:.1f}" for seconds in totals[1:]]
-    print(f"| all | | {totals[0]:.1f} | {' | '.join(cells)} |")
+        train, test = next(splits(name, 1))
+        (peer, peer_seconds), _ = timed(ngboost, *train), ours(*train)  # that compiles
+        (model, seconds), goal = timed(ours, *train), test_loss(peer)
+        loss = test_loss(model.predict)
+        matched = min(until_it_matches(goal), seconds if loss <= goal else np.inf)
+        totals += peer_seconds, seconds, matched
+        cells = [f"{each:.2f} | {peer_seconds / each:.1f}" for each in (seconds, matched)]
+        print(f"| {name} | {goal:.2f} | {peer_seconds:.1f} | {loss:.2f} | {' | '.join(cells)} |", flush=True)
+    cells = [f"{each:.2f} | {totals[0] / each:.1f}" for each in totals[1:]]
+    print(f"| all | | {totals[0]:.1f} | | {' | '.join(cells)} |")
 
 
 def main():

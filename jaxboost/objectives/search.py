@@ -1,10 +1,12 @@
 """Many line searches at once, one per leaf, with no scale assumed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxboost.learner.interface import Array
-from jaxboost.objectives.programs import fused
+from jaxboost.objectives.programs import ByRow, fused
 
 _MOST_TRIALS = 48
 
@@ -45,7 +47,8 @@ def line_search(
     for trial in range(n_trials or _MOST_TRIALS):
         narrow, stride = 3.0 if tolerance > 0.1 and trial >= 2 else tolerance, 2.0 ** min(2**trial, 16)
         margin = 0.5 if trial % 3 == 2 else 0.1  # the secant alone can creep
-        bracket = _narrowed(slope, smallest, bracket, evaluate(bracket.t), (tolerance, narrow, stride, margin))
+        rules = np.array([tolerance, narrow, stride, margin])
+        bracket = _Bracket(*_narrowed((slope, smallest, *evaluate(bracket.t), *bracket), (rules,)))
         if n_trials is None and bracket.done.all():
             break
     return bracket.best
@@ -57,11 +60,11 @@ def _opened(slope: Array, value: Array) -> _Bracket:
     return _Bracket(zeros + descends, zeros, value, slope, zeros + float("inf"), zeros + float("nan"), ~descends, zeros)
 
 
-@fused
-def _narrowed(slope: Array, smallest: Array, bracket: _Bracket, found: tuple[Array, Array], rules: Array) -> _Bracket:
-    """Take in the value and the slope ``found`` at the trial, and choose the next."""
-    t, low, low_value, low_slope, high, high_slope, done, best = bracket
-    xp, (new_value, new_slope), (tolerance, narrow, stride, margin) = slope.__array_namespace__(), found, rules
+@ByRow
+def _narrowed(by_search: Sequence[Array], shared: Sequence[Array]) -> _Bracket:
+    """Take in the value and the slope that were found at the trial, and choose the next."""
+    slope, smallest, new_value, new_slope, t, low, low_value, low_slope, high, high_slope, done, best = by_search
+    xp, (tolerance, narrow, stride, margin) = slope.__array_namespace__(), shared[0]
     # Rounding in a sum of large terms must not pass for a rise.
     higher = ~(xp.isfinite(new_value) & (new_value <= low_value + 1e-13 * xp.abs(low_value)))
     past = higher | ~(new_slope < 0)

@@ -1,7 +1,7 @@
 """Turn the learner's trees, which speak of bins, into a forest, which speaks of values."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 

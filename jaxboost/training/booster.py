@@ -42,6 +42,7 @@ class Origin(NamedTuple):
 class Round(NamedTuple):
     n_trees: int
     params: Any
+    record: Record
     state: dict[str, Any]  # all that a fit continued from here needs, beside the trees
 
 
@@ -127,12 +128,12 @@ class Booster:
             for name, scores in self._sets.items()
         }
 
-    def advance(self, n_rounds: int) -> list[Record]:
+    def advance(self, n_rounds: int) -> None:
         """Add so many rounds."""
-        records: list[Record] = []
-        while len(records) < n_rounds:
-            records += self._in_one_stride(n_rounds - len(records)) or [self._round()]
-        return records
+        end = len(self.rounds) + n_rounds
+        while len(self.rounds) < end:
+            if not self._add_stride(end - len(self.rounds)):
+                self._add_round()
 
     def params(self, n_rounds: int) -> Any:
         """The loss's parameters after this many of the rounds."""
@@ -169,7 +170,7 @@ class Booster:
         self._sets["valid"].reset(raw)
         return float(self._sets["valid"].value())
 
-    def _round(self) -> Record:
+    def _add_round(self) -> None:
         iteration, step, valid = self.first + len(self.rounds), self._step, self._sets.get("valid")
         params, rate = self.params(len(self.rounds)), self._rate(iteration)
         if self._scores.loss.changing and self.rounds:
@@ -194,25 +195,25 @@ class Booster:
                 valid.context = valid.loss.context(params)
                 valid_total = valid.value()
         self._grown += trees
-        self.rounds.append(Round(len(trees), params, self._state() | {"total": step.total}))
-        return self._record((step.total, valid_total), params)
+        record = self._record((step.total, valid_total), params)
+        self.rounds.append(Round(len(trees), params, record, self._state() | {"total": step.total}))
 
-    def _in_one_stride(self, most: int) -> list[Record]:
-        """Add up to so many rounds, if they are plain ones."""
+    def _add_stride(self, most: int) -> int:
+        """Add up to so many rounds, if they are plain ones, and give their number."""
         done, position, step = len(self.rounds), self._striding, self._step
         if position is None or not done:
-            return []
+            return 0
         n = min(most, step.plain_rounds(self.first + done), *(-done % gap for gap in self._slow.values()))
         if n < 2 or (stride := self._ready_stride(position)) is None:
-            return []
+            return 0
         iterations = range(self.first + done, self.first + done + min(n, stride.most_rounds()))
         seeds = [self._seed(iteration, position) for iteration in iterations]
         masks = None if self.settings.subsample == 1 else np.array([self._in_sample(seed) for seed in seeds])
         grown, totals = stride.run(seeds, [self._rate(iteration) for iteration in iterations], masks, self.valid_factor)
         params, state = self.params(done), self._state()
         self._grown += [grown] if totals else []
-        self.rounds += [Round(1, params, state | {"total": total}) for total, _ in totals]
-        return [self._record(each, params) for each in totals]
+        self.rounds += [Round(1, params, self._record(each, params), state | {"total": each[0]}) for each in totals]
+        return len(totals)
 
     def _ready_stride(self, position: int) -> Stride | None:
         (outputs, _), (learner, mixed) = self._kinds[position], self._learner(position)

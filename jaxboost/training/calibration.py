@@ -5,7 +5,7 @@ sum of trees is therefore shrunk and shifted. Both numbers follow the held-out l
 stopping judges the corrected model, and a mean may go on improving after its scale has begun to collapse.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -74,10 +74,11 @@ class Calibration:
         """Make only this share of every correction."""
         self._by_round = [correction.part(share) for correction in self._by_round]
 
-    def held_out_scores(self, n_rounds: int) -> list[np.ndarray]:
+    def held_out_scores(self, n_rounds: int) -> Iterator[np.ndarray]:
         """Each booster's validation scores after that many rounds, corrected."""
         sums = np.concatenate([booster.rewind_valid(n_rounds) for booster in self._boosters]) - self._start
-        return [(self._start + self._by_round[n_rounds].of(sums))[rows] for rows in self._held]
+        scores = self._start + self._by_round[n_rounds].of(sums)
+        yield from (scores[rows] for rows in self._held)
 
     def keep_in_domain(self, refit: Booster) -> None:
         """Give up the corrections if they take any row of ``refit`` to where the loss is not finite."""

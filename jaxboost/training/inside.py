@@ -35,7 +35,7 @@ def train_with_inside_rows(job: Job, settings: Settings) -> Model:
     calibration.keep_in_domain(refit)
     if "params" in job.loss.names and refit.rounds and job.settings.step != "newton":
         held = zip(loop.boosters, folds.held_rows(plan.n_folds), calibration.held_out_scores(loop.n_kept), strict=True)
-        refit.rounds[-1] = refit.rounds[-1]._replace(params=corrected_params(refit, list(held)))
+        refit.rounds[-1] = refit.rounds[-1]._replace(params=corrected_params(refit, held))
     if not (is_automatic(job.settings) and _can_blend(refit)):
         return loop.model(shares={refit: 1.0})
     calibration.keep_share(_BLEND_CORRECTION)

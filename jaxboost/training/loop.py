@@ -42,8 +42,7 @@ class Loop:
     ) -> None:
         self.boosters, self._most, self._patience, self._calibration = boosters, n_rounds, patience, calibration
         self._job, self._settings = boosters[0].job, boosters[0].settings
-        self.records: list[Sequence[Record]] = []  # by round and booster
-        self.best, self.interrupted = 0, False
+        self.done, self.best, self.interrupted = 0, 0, False  # in rounds
         self._metric = self._settings.early_stopping_metric or "loss"
         self._sign = -1 if any(m.maximize and m.name == self._metric for m in self._settings.metrics) else 1
         sizes = np.array([1.0 if b.valid is None else b.valid_weight for b in boosters])
@@ -55,23 +54,25 @@ class Loop:
     @property
     def n_kept(self) -> int:
         """The rounds that the model keeps."""
-        return len(self.records) if self._patience is None else self.best or len(self.records)
+        return self.done if self._patience is None else self.best or self.done
 
     def run(self) -> "Loop":
         """On Ctrl-C, the KeyboardInterrupt carries the rounds so far as its ``model``."""
         bar, started = None, time.monotonic()
         try:
-            while len(self.records) < self._most and not self._stalled() and not self.interrupted:
+            while self.done < self._most and not self._stalled() and not self.interrupted:
                 n_rounds = self._rounds_at_once(time.monotonic() - started)
-                for record in zip(*[booster.advance(n_rounds) for booster in self.boosters], strict=True):
-                    self._record(record)
+                for booster in self.boosters:
+                    booster.advance(n_rounds)
+                self._catch_up()
                 self._call_back()
                 if bar is None and (self._settings.verbose or time.monotonic() - started > _QUIET_SECONDS):
                     bar = self._progress_bar()
                 if bar is not None:
                     bar.set_postfix_str(self._latest(), refresh=False)
-                    bar.update(len(self.records) - bar.n)
+                    bar.update(self.done - bar.n)
         except KeyboardInterrupt as interrupt:
+            self._catch_up()
             interrupt.model = self.model()  # type: ignore[attr-defined]
             interrupt.add_note("The rounds so far are this exception's `model`: at a prompt, sys.last_value.model.")
             raise
@@ -85,8 +86,8 @@ class Loop:
         if member is None:
             return {name: {key: list(v) for key, v in series.items()} for name, series in self._history.items()}
         history = self._earlier_history()
-        for record in self.records:
-            _append(history, record[member])
+        for each in self.boosters[member].rounds[: self.done]:
+            _append(history, each.record)
         return history
 
     def model(
@@ -137,6 +138,11 @@ class Loop:
             for name in (["train"] if self.boosters[0].valid is None else ["train", "valid"])
         }
 
+    def _catch_up(self) -> None:
+        """Take in the rounds that every booster has done."""
+        for rounds in zip(*[booster.rounds[self.done :] for booster in self.boosters]):
+            self._record([each.record for each in rounds])
+
     def _record(self, record: Sequence[Record]) -> None:
         mean = record[0]
         if len(record) > 1:
@@ -145,7 +151,7 @@ class Loop:
                 for name, keys in mean.items()
             }
         _append(self._history, mean)
-        self.records.append(record)
+        self.done += 1
         if "valid" in mean:
             score, watched = self._sign * mean["valid"][self._metric], self.watched
             watched.append(score)
@@ -156,7 +162,7 @@ class Loop:
 
     def _rounds_at_once(self, seconds: float) -> int:
         """As many as cannot pass a reason to stop or to look, after so many ``seconds``. It changes no result."""
-        done = len(self.records)
+        done = self.done
         n_rounds = min(self._most - done, int(_BRIEF_SECONDS * done / max(seconds, 1e-9)))
         if self._patience is not None:
             n_rounds = min(n_rounds, self.best + self._patience - done)
@@ -165,11 +171,11 @@ class Loop:
         return n_rounds if self._calibration is None else self._calibration.before_rounds(done, n_rounds)
 
     def _stalled(self) -> bool:
-        return self._patience is not None and len(self.records) - self.best >= self._patience
+        return self._patience is not None and self.done - self.best >= self._patience
 
     def _call_back(self) -> None:
         if self._has_callbacks:
-            done, cluster = len(self.records), self._job.engine.cluster
+            done, cluster = self.done, self._job.engine.cluster
             state = State(self.boosters[0].first + done, self.history(), lambda: self._snapshot(done))
             with cluster.together():
                 with self._job.paused():
@@ -191,7 +197,7 @@ class Loop:
 
         verbose, total = self._settings.verbose, self._most if self._patience is None else None
         disable = None if verbose is None else not verbose  # None: only on a terminal, so logs stay clean
-        return tqdm(total=total, initial=len(self.records) - 1, unit=" rounds", disable=disable, leave=bool(verbose))
+        return tqdm(total=total, initial=self.done - 1, unit=" rounds", disable=disable, leave=bool(verbose))
 
 
 def _is_true(answer: Any) -> bool:

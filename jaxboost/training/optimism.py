@@ -5,7 +5,7 @@ model's own error, which makes it about as much too large. The parameters are th
 kinds of residual are taken on the same rows, so that the luck of those rows cancels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _MOST_NUMBERS = 16  # more are a model of their own, such as a neural head, whic
 _NUDGE = 1e-5
 
 
-def corrected_params(refit: Booster, folds: Sequence[tuple[Booster, np.ndarray, np.ndarray]]) -> Any:
+def corrected_params(refit: Booster, folds: Iterable[tuple[Booster, np.ndarray, np.ndarray]]) -> Any:
     """The last parameters of ``refit``. Each fold is a booster, the rows that it held out, and its scores for them."""
     job, n_rounds, raw = refit.job, len(refit.rounds), refit.train_scores()
     params = refit.params(n_rounds)

@@ -72,7 +72,7 @@ def test_strides_change_no_bit(name, strides, monkeypatch):
     model = fit(name, 2)
     assert sum(done for _, done in strides) > 5
     assert name != "refused" or any(done < given for given, done in strides)
-    monkeypatch.setattr(Booster, "_in_one_stride", lambda *_: [])
+    monkeypatch.setattr(Booster, "_add_stride", lambda *_: 0)
     assert_same_model(model, fit(name, 1))
 
 
@@ -82,5 +82,5 @@ def test_a_tree_that_outgrows_its_arrays_is_grown_again(strides, monkeypatch):
     monkeypatch.setattr(learner, "FIRST_CAPACITY", 7)
     model = jb.train(logistic, table, SIGNAL[:2000] > 0, **settings)
     assert any(done < given for given, done in strides)
-    monkeypatch.setattr(Booster, "_in_one_stride", lambda *_: [])
+    monkeypatch.setattr(Booster, "_add_stride", lambda *_: 0)
     assert_same_model(model, jb.train(logistic, table, SIGNAL[:2000] > 0, **settings))
