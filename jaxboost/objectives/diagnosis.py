@@ -59,11 +59,12 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
     if loss.coupled:
         return _require_trainable_coupled(scores)
     directions = np.concatenate([np.eye(k), -np.eye(k)])[np.arange(2 * k) % k < _OUTPUTS_CHECKED]
-    if not sample.is_whole:  # one bad row is enough, so add those that fall furthest
+    if not sample.is_whole:  # one row is enough to fall without end, or not to be flat: add those that go furthest
         root = scores.root()
         far = [scores.terms(Move(root, _LADDER[-1] * direction[None])) for direction in directions]
-        lowest = [np.where(np.isnan(terms), np.inf, terms).argmin() for terms in far if len(terms)]
-        sample = Sample(loss, scores.cluster, np.unique(np.array(lowest, int)), for_scans=True)
+        defined = [np.where(np.isnan(terms), 0.0, terms) for terms in far if len(terms)]
+        ends = [end for terms in defined for end in (terms.argmin(), terms.argmax())]
+        sample = Sample(loss, scores.cluster, np.unique(np.array(ends, int)), for_scans=True)
     at, seen = scores.raw(sample.rows), []
     if k > 1:  # a row that is fitted exactly may be unbounded in its scale, which no leaf of real data is
         at = at * (1 + 1e-3) + 1e-3 * (at == 0)

@@ -102,13 +102,13 @@ class ByRow:
 
     def program(self, rows: Sequence[Any], shared: Sequence[Any]) -> Program | None:
         """It is never freed, so its address stays good."""
-        shapes = (*[array.shape[1:] for array in rows], *[array.shape for array in shared])
-        if shapes not in self._on_host:
+        kinds = (*[(array.shape[1:], array.dtype) for array in rows], *[(array.shape, array.dtype) for array in shared])
+        if kinds not in self._on_host:
             try:
-                self._on_host.setdefault(shapes, Program(self._fn, rows, shared, self._budget))
+                self._on_host.setdefault(kinds, Program(self._fn, rows, shared, self._budget))
             except Unsupported:
-                self._on_host[shapes] = None
-        return self._on_host[shapes]
+                self._on_host[kinds] = None
+        return self._on_host[kinds]
 
 
 def padded_size(n: int) -> int:

@@ -31,6 +31,16 @@ def start_offset(targets: Targets, k: int) -> np.ndarray:
     return offset[:, None] if offset.ndim == 1 else offset
 
 
+def _rare_rows(y: np.ndarray, k: int) -> np.ndarray:
+    """A row of each class, or each column's largest: a sample without them would send their output far away."""
+    if not (1 < k <= _COORDINATE_OUTPUTS and len(y)):
+        return np.empty(0, int)
+    if y.shape[1:] == (k,):
+        return np.unique([column.argmax() for column in y.T])
+    is_class = y.ndim == 1 and y.min() >= 0 and y.max() < k
+    return np.unique([(y == label).argmax() for label in range(k if is_class else 0)]).astype(int)
+
+
 class Start:
     """Finds where to start, and leaves ``scores`` there. ``raw``, (n or 1, K), is the offset or a model's scores."""
 
@@ -47,7 +57,9 @@ class Start:
 
     @cached_property
     def _scanned(self) -> Sample:
-        return Sample(self.loss, self.scores.cluster, self._suspects, for_scans=True)
+        rare = _rare_rows(self.loss.targets.y, self.loss.k)
+        include = rare if self._suspects is None else np.concatenate([self._suspects, rare])
+        return Sample(self.loss, self.scores.cluster, include, for_scans=True)
 
     def given(self, base: np.ndarray, why: str) -> Terrain:
         """Start from ``base``, after checking that training can."""
@@ -203,10 +215,8 @@ class Start:
             lowest = np.minimum.accumulate(totals[ray])
             totals[ray[np.logical_or.accumulate(totals[ray] > lowest + 1e-6 * np.abs(lowest))]] = np.inf
         # The shortest step that is almost the best: a class that the sample lacks must not pull the start far away.
-        least, lower, upper, most = np.sort(terms[totals.argmin()])[np.arange(4) * (terms.shape[1] - 1) // 3]
-        gain = min(totals[0] - totals.min(), most - least or np.inf)
-        margin = max(1e-3 * gain, upper - lower if self.loss.k > 1 else 0.0)  # one row's worth is mere luck
-        margin = margin if np.isfinite(margin) else 0.0
+        gain = min(totals[0] - totals.min(), np.abs(np.diff(np.sort(terms[totals.argmin()])[[0, -1]]))[0] or np.inf)
+        margin = 1e-3 * gain if np.isfinite(gain) else 0.0
         good = np.flatnonzero(totals <= totals.min() + margin + 1e-12 * abs(totals.min()))
         # But keep away from a singular point, as 0 is for a loss on the direction of pred.
         aim = 0.0 if np.isfinite(totals[0]) or self.loss.k == 1 else abs(steps[1]) / _POWERS[0]

@@ -13,7 +13,7 @@ from jaxboost.native.structs import F32, F64, I64, Struct, callee, helper
 
 _RAREST = 100.0
 _RIDGE, _ROUGH_RIDGE, _LEAST_CHILD = 0.85, 0.3, 5.0  # the defaults, in telling rows
-_LEAST_SKETCHED = 10.0  # rows: a split that suits a sketch gives the other directions noise
+_LEAST_SKETCHED = 15.0  # rows: a split that suits a sketch gives the other directions noise
 _FEW_ROWS = 12_000
 _OWN_RIDGE = 10.0  # a leaf's ridge is at most this many times what its own curvature would give
 _N_NORMALS = 2**14
@@ -77,8 +77,8 @@ def _rarity(t: Tuning) -> float:
 
 @helper
 def _least_rows(t: Tuning, rarity: float) -> float:
-    if t.n_mixtures:  # a few outliers must still get a leaf of their own
-        return _LEAST_SKETCHED / rarity
+    if t.n_mixtures:  # half of the trees may still set a few rows apart, and any tree a few outliers
+        return _LEAST_SKETCHED / rarity if t.seed & 1 else 0.0
     # Noise must not carry a leaf beyond the radius, which a quadratic loss does not have.
     least = _LEAST_CHILD * rarity * min(1.0, 8 * t.bend) * min(1.0, 8 * t.bend)
     if t.is_rough:

@@ -1,5 +1,6 @@
 """One model in the making: its rows, its scores, and the round that adds to it."""
 
+import functools
 import operator
 import warnings
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ from jaxboost.training.constraints import tree_kinds
 from jaxboost.training.job import Job, Rows
 from jaxboost.training.settings import Settings
 from jaxboost.training.stride import Stride, parts_of
+
+_SKETCHED_RATE = 0.3  # a sketch is right only on average, so no one tree may count for more
 
 Record = dict[str, dict[str, float]]  # the loss and the metrics after a round, by set of rows
 
@@ -106,6 +109,8 @@ class Booster:
         self.rounds: list[Round] = []
         self._grown: list[Grown] = []
         self._stride: Stride | None = None
+        rate = settings.learning_rate  # a stride may ask for the rate of a round that it does not get to
+        self._schedule = functools.cache(lambda iteration: rate(iteration)) if callable(rate) else lambda _: rate
         is_fixed = not (job.loss.changing or "params" in job.loss.names or settings.metrics)
         every_round = [outputs[0] not in self._slow for outputs, _ in self._kinds]
         can_stride = is_fixed and sum(every_round) == 1 and job.engine.cluster.size == 1
@@ -238,7 +243,10 @@ class Booster:
     def _learner(self, position: int) -> tuple[Learner, int]:
         """That of one kind of tree, and the size of its sketch or 0. It is built anew if the terrain calls for that."""
         outputs, spec = self._kinds[position]
-        mixed = n_mixtures(len(outputs)) if self._step.may_sketch and spec.monotone is None else 0
+        rate = self.settings.learning_rate
+        is_gradual = callable(rate) or rate <= _SKETCHED_RATE
+        is_sketched = self._step.may_sketch and is_gradual and spec.monotone is None and not spec.random_thresholds
+        mixed = n_mixtures(len(outputs)) if is_sketched else 0
         way = len(outputs) > 1 and self._step.is_even, mixed
         if position not in self._learners or self._learners[position][0] != way:
             is_full = self.origin.kind == "full" and len(outputs) > 1
@@ -282,8 +290,7 @@ class Booster:
         return self._scorers[name](raw[:, 0] if self.job.objective.n_outputs is None else raw, params)
 
     def _rate(self, iteration: int) -> float:
-        rate = self.settings.learning_rate
-        rate = float(rate(iteration) if callable(rate) else rate)
+        rate = float(self._schedule(iteration))
         if not 0 <= rate < np.inf:
             raise ValueError(f"The learning_rate schedule gave {rate} in round {iteration}; it must be at least 0.")
         return rate

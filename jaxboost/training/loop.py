@@ -17,7 +17,7 @@ from jaxboost.training.calibration import Calibration
 History = dict[str, dict[str, list[float]]]
 
 _QUIET_SECONDS = 2.0  # a shorter fit shows no progress bar
-_BRIEF_SECONDS = 0.05  # rounds are run together for about this long, which is what Ctrl-C may wait for or lose
+_BRIEF_SECONDS = 0.05  # rounds are run together for about this long, which is what Ctrl-C may wait for
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +42,12 @@ class Loop:
     ) -> None:
         self.boosters, self._most, self._patience, self._calibration = boosters, n_rounds, patience, calibration
         self._job, self._settings = boosters[0].job, boosters[0].settings
-        self.done, self.best, self.interrupted = 0, 0, False  # in rounds
+        self.interrupted = False
         self._metric = self._settings.early_stopping_metric or "loss"
         self._sign = -1 if any(m.maximize and m.name == self._metric for m in self._settings.metrics) else 1
         sizes = np.array([1.0 if b.valid is None else b.valid_weight for b in boosters])
         self._shares = (sizes / sizes.sum()).tolist()
-        self._history = self._earlier_history()
-        self.watched: list[float] = []  # the score that decides when to stop, by round; lower is better
+        self._clear()
         self._has_callbacks = any(self._job.engine.cluster.gather(bool(self._settings.callbacks)))
 
     @property
@@ -72,6 +71,7 @@ class Loop:
                     bar.set_postfix_str(self._latest(), refresh=False)
                     bar.update(self.done - bar.n)
         except KeyboardInterrupt as interrupt:
+            self._clear()  # a round may have been half taken in
             self._catch_up()
             interrupt.model = self.model()  # type: ignore[attr-defined]
             interrupt.add_note("The rounds so far are this exception's `model`: at a prompt, sys.last_value.model.")
@@ -137,6 +137,10 @@ class Loop:
             name: {key: [*earlier.get(name, {}).get(key, []), *[np.nan] * first][:first] for key in keys}
             for name in (["train"] if self.boosters[0].valid is None else ["train", "valid"])
         }
+
+    def _clear(self) -> None:
+        self.done, self.best, self._history = 0, 0, self._earlier_history()
+        self.watched: list[float] = []  # the score that decides when to stop, by round; lower is better
 
     def _catch_up(self) -> None:
         """Take in the rounds that every booster has done."""

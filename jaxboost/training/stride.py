@@ -186,6 +186,8 @@ class Stride:
             s.update(has_valid=1, valid=parts.valid.state, router=cpu.router(valid_bins, learner.state.n_threads))
             cpu.follow(s.router, parts.nodes)
         self.is_possible = self._link_programs(size)
+        if not self.is_possible:
+            return
         sources = [array for array in (*parts.nodes, s.values) if array is not None]
         self._copies = [np.empty((_LONGEST * size, *array.shape[1:]), array.dtype) for array in sources]
         fields = [(*map(data_address, pair), pair[0][:1].nbytes) for pair in zip(sources, self._copies)]

@@ -382,3 +382,21 @@ def test_huge_residuals_leave_no_shift_behind_with_no_settings():
     features = np.column_stack([np.tile(SIDE, 10), np.arange(20 * N) < 6]).astype(float)
     y = features[:, 0] + 0.1 * noise(size=20 * N) + 1e6 * features[:, 1]
     np.testing.assert_allclose(jb.train(squared, features, y).predict(np.array([[0.0, 0], [1, 0]])), [0, 1], atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_start_of_rare_counts_beside_large_ones(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(6000, 8))
+    y = rng.poisson(np.exp(X + 2 * np.arange(8) - 6))
+    loss = jb.objective(lambda pred, y: (jnp.exp(pred) - y * pred).sum(), n_outputs=8)
+    np.testing.assert_allclose(jb.train(loss, X, y, n_estimators=1).base_score, np.log(y.mean(0)), atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_loss_that_only_a_few_rows_feel_is_not_flat(seed):
+    rng = np.random.default_rng(seed)
+    y = np.where(rng.random((6000, 1)) < 0.002, 3.0 + rng.normal(size=(6000, 8)), -99)
+    loss = jb.objective(lambda pred, y: jnp.where(y > -90, (pred - y) ** 2, 0).sum(), n_outputs=8)
+    model = jb.train(loss, rng.normal(size=(6000, 2)), y, n_estimators=1)
+    np.testing.assert_allclose(model.base_score, y[y[:, 0] > -90].mean(0), atol=0.05)

@@ -41,6 +41,12 @@ def test_a_sketch_keeps_the_gain_on_average(outputs):
         np.testing.assert_allclose([d.row_hess, d.min_child_weight / 7], d.hess.sum() / 200, rtol=1e-5)
 
 
+def test_few_trees_at_a_high_rate_are_not_sketched():
+    X = np.random.default_rng(0).integers(0, 2, (300, 5))
+    model = jb.train(SQUARED, X, X, n_estimators=1, learning_rate=1.0, reg_lambda=0.0)
+    np.testing.assert_allclose(model.predict(X), X, atol=1e-4)
+
+
 def test_every_target_is_learned_beside_a_few_outliers():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.integers(0, 2, (600, 5)), np.arange(600) < 3])

@@ -1,5 +1,7 @@
 """Rounds that run together in one kernel call give the very model that they give one by one."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import jaxboost as jb
 from jaxboost.learner.cpu import learner
 from jaxboost.model.forest import DTYPES
+from jaxboost.training import loop
 from jaxboost.training.booster import Booster
 from jaxboost.training.stride import Stride
 
@@ -74,6 +77,27 @@ def test_strides_change_no_bit(name, strides, monkeypatch):
     assert name != "refused" or any(done < given for given, done in strides)
     monkeypatch.setattr(Booster, "_add_stride", lambda *_: 0)
     assert_same_model(model, fit(name, 1))
+
+
+def test_a_schedule_is_asked_once_for_each_round(strides):
+    asked, (loss, y, settings) = [], CASES["refused"]
+    jb.train(loss, X, y, n_estimators=45, learning_rate=lambda i: asked.append(i) or settings["learning_rate"](i))
+    assert any(done < given for given, done in strides)
+    assert asked == list(range(45))
+
+
+def test_ctrl_c_in_the_bookkeeping_counts_no_round_twice(strides, monkeypatch):
+    calls, append = itertools.count(), loop._append
+
+    def interrupted(history, record):
+        append(history, record)
+        if next(calls) == 20:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "_append", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        jb.train(logistic, X, SIGNAL > 0, n_estimators=45)
+    assert_same_model(caught.value.model, jb.train(logistic, X, SIGNAL > 0, n_estimators=45))
 
 
 def test_a_tree_that_outgrows_its_arrays_is_grown_again(strides, monkeypatch):

@@ -76,7 +76,8 @@ class CpuLearner:
                 s.stage = START
             elif self._total is not None:
                 _sum_over_processes(s, self._total)
-        return copied(self.nodes, s.n_nodes), s.leaf
+        m = s.n_nodes
+        return Tree(*[None if array is None else array[:m].copy() for array in self.nodes]), s.leaf
 
     def route(self, tree: Tree, bins: Bins) -> np.ndarray:
         """The node id of each row's leaf, for other rows with the same binning."""
@@ -87,10 +88,6 @@ class CpuLearner:
         follow(s, tree)
         team.run(s.route, s)
         return s.leaf
-
-
-def copied(nodes: Tree, n_nodes: int) -> Tree:
-    return Tree(*[None if array is None else array[:n_nodes].copy() for array in nodes])
 
 
 def router(bins: Bins, n_threads: int) -> State:
