@@ -8,6 +8,7 @@ import argparse
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,7 @@ import pandas as pd
 from scipy import stats
 
 import jaxboost as jb
+from jaxboost.training.loop import Loop
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 # The mean negative log-likelihoods of NGBoost and WGBoost, as printed in the Wasserstein gradient boosting paper.
@@ -84,9 +86,14 @@ def race(names, n_threads):
     def until_it_matches(goal):
         """The clock includes the pilot. The models are looked at afterwards, and the test rows steer nothing."""
         seen, start = [], time.perf_counter()
-        ours(*train, callbacks=[lambda state: seen.append((time.perf_counter() - start, state))])
-        return next((seconds for seconds, state in seen[3::4] if test_loss(state.model.predict) <= goal), np.inf)
+        # A callback would make the fit go one round at a time.
+        with mock.patch.object(Loop, "_call_back", lambda loop: seen.append((time.perf_counter(), loop, loop.done))):
+            ours(*train)
+        folds = next(loop for _, loop, _ in reversed(seen) if loop is not seen[-1][1])  # the refit comes last
+        times = (t for t, loop, done in seen if loop is folds and test_loss(loop.model(None, done).predict) <= goal)
+        return next(times, np.inf) - start
 
+    ngboost(np.arange(50.0)[:, None] % 5, np.arange(50.0))  # its imports are not timed
     print("| set | ngboost | seconds | whole fit | seconds | times faster | seconds to match | times faster |")
     print("|---" * 8 + "|")
     ours, totals = partial(jb.train, normal, n_jobs=n_threads, verbose=False), np.zeros(3)

@@ -30,6 +30,7 @@ MIN_CYCLES_PER_THREAD = 200_000  # less work than this does not pay for waking a
 SHORT_SECONDS = 0.005
 # In units of work: the way that seems slower is tried so briefly, first and then so far apart, the more as it loses.
 TRIAL, FIRST_TRIAL, SHORTEST_PERIOD, LONGEST_PERIOD = 2, 6, 40, 640
+CLEAR_WIN = 0.85  # times are noisy, and working alone by mistake costs more than sharing by mistake
 MIN_SHARED_CYCLES = 8000  # a smaller job takes longer to share than to do
 
 
@@ -81,9 +82,10 @@ class Team:
         if not is_trial:
             self._seconds = (seconds + min(self._seconds or seconds, 2 * seconds)) / 2
         elif self._due <= -TRIAL:  # the last call of a trial counts, since the first finds cold caches
-            has_won = seconds < self._seconds
+            has_won = seconds < self._seconds * (CLEAR_WIN if self._shares else 1.0)
             self._period = SHORTEST_PERIOD if has_won else min(4 * self._period, LONGEST_PERIOD)
-            self._shares, self._seconds, self._due = self._shares != has_won, min(seconds, self._seconds), self._period
+            self._shares, self._due = self._shares != has_won, self._period
+            self._seconds = seconds if has_won else self._seconds
         return None
 
     def _is_trial(self) -> bool:
