@@ -5,10 +5,7 @@ With one process every method does nothing, so that the code above is the same f
 
 import contextlib
 import functools
-import os
-import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -17,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxboost.memory import aligned_zeros, shared_with_jax
+from jaxboost.scheduling import libraries_yield, own_cores
 
 _FEW_BYTES = 1 << 16  # below this, fetching every process's array costs less than a reduction's two exchanges
 
@@ -39,8 +37,8 @@ class Cluster:
         """A block whose error on any process is raised on all. Inside, `gather` is allowed and `total` is not."""
         return contextlib.nullcontext()
 
-    def busy(self) -> contextlib.AbstractContextManager[None]:
-        """Surrounds a stretch of many sums."""
+    def busy(self, n_threads: int) -> contextlib.AbstractContextManager[None]:
+        """Surrounds a stretch of many sums, between which this process works on so many threads."""
         return contextlib.nullcontext()
 
 
@@ -66,20 +64,9 @@ class Processes(Cluster):
         self._exchange(None, None)
 
     @contextlib.contextmanager
-    def busy(self) -> Iterator[None]:
-        """Keep the threads that libraries started from taking the core of one that is running.
-
-        On a full machine, gloo's receiver otherwise displaces the sender and spins on its lock for a whole time slice,
-        which triples the cost of a sum. The thread has no name, and only Linux has this policy.
-        """
-        ours = {thread.native_id for thread in threading.enumerate()}
-        threads = [int(task.name) for task in Path("/proc/self/task").glob("*") if int(task.name) not in ours]
-        changed = [thread for thread in threads if _reschedule(thread, os.SCHED_OTHER, os.SCHED_BATCH)]
-        try:
+    def busy(self, n_threads: int) -> Iterator[None]:
+        with libraries_yield(), own_cores(self.rank, n_threads, self.gather):
             yield
-        finally:
-            for thread in changed:
-                _reschedule(thread, os.SCHED_BATCH, os.SCHED_OTHER)
 
     def _total(self, array: np.ndarray) -> np.ndarray:
         if array.dtype.kind == "f" or array.nbytes < _FEW_BYTES:  # floats in order of rank, so that all round alike
@@ -113,14 +100,6 @@ class Processes(Cluster):
             outbox[0, : array.size] = array.ravel()
             result = np.asarray(program(whole).addressable_data(0))
         return result[..., : array.size].reshape(*result.shape[:-1], *array.shape)
-
-
-def _reschedule(thread: int, old: int, new: int) -> bool:
-    with contextlib.suppress(OSError):  # the thread has ended
-        if os.sched_getscheduler(thread) == old:
-            os.sched_setscheduler(thread, new, os.sched_param(0))
-            return True
-    return False
 
 
 def _portable_type(error: BaseException) -> type[BaseException]:

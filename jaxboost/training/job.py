@@ -80,7 +80,7 @@ class Job:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Surrounds the training itself, where trial steps overflow as a matter of course."""
-        with self._own_settings, self.engine.guard(), self.engine.cluster.busy():
+        with self._own_settings, self.engine.guard(), self.engine.cluster.busy(self.engine.n_threads):
             self._use_own_settings()
             yield
 

@@ -13,7 +13,7 @@ from jaxboost.training.folds import Folds, Plan
 _TRIAL_RATE, _TRIAL_ROUNDS, _TRIAL_FOLDS = 0.4, 80, 2
 _TRIAL_PATIENCE, _CALIBRATING_PATIENCE = 10, 26  # a scale takes a few corrections to settle
 _SHALLOW, _DEEP, _ROWS_FOR_DEEP = 4, 11, 8000
-_LEAST_DRIFT = 0.1  # in reaches
+_LEAST_DRIFT, _MOST_DOUBT = 0.1, 4.0  # in reaches
 _SLOW_LEAF_ROWS, _SMALL_ROWS = 100, 3000  # a slow output's trees are shallow, and on a small table rarer still
 _NOISY_ROUNDS = 16  # a trial that peaks by then has met more noise than signal
 _AIMED_ROUNDS, _LEAST_RATE, _PATIENCE = 280, 0.03, 60
@@ -54,8 +54,10 @@ def _best_trial(folds: Folds) -> _Trial:
     ahead = np.flatnonzero(best.drift > max(best.drift.max() / 4, _LEAST_DRIFT)).tolist()
     if folds.is_calibrating and ahead:
         slow = min((_trial(folds, (output,)) for output in ahead), key=lambda trial: trial.loss)
-        # A short trial holds the slow output back too much, so a loss within the noise counts as a win.
-        if slow.loss < best.loss + 3 * best.gain / math.sqrt(folds.n_rows):
+        # A short trial holds the slow output back too much, so a loss within the noise counts as a win. A scale that
+        # runs far ahead makes more noise: it gains a little on most rows, and is ruined by a rare one.
+        doubt = min(max(best.drift[slow.slow[0]], 1.0), _MOST_DOUBT)
+        if slow.loss < best.loss + 3 * doubt * best.gain / math.sqrt(folds.n_rows):
             best = slow._replace(peak=max(slow.peak, best.peak))
             if folds.n_rows < _SMALL_ROWS:  # a learned scale on so few rows makes a race of depths a lottery
                 return best

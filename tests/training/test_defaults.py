@@ -139,3 +139,12 @@ def test_a_learned_dispersion_is_not_shrunk_by_overfitting(seed):
     )
     learned = np.exp(jb.train(jb.losses.negative_binomial, X, y).loss_params["log_dispersion"])
     assert learned == pytest.approx(oracle.x, rel=0.07)  # on training residuals alone it is a fifth too low
+
+
+@pytest.mark.parametrize("split", [6, 8])
+def test_a_scale_does_not_collapse_on_a_target_with_few_values(table, split):
+    wine, splits = table("uci_wine"), table("uci_splits")
+    is_test = wine.index.isin(splits.row[(splits.dataset == "uci_wine") & (splits.split == split)])
+    X, y = wine.drop(columns="target").to_numpy(float), wine.target.to_numpy(float)
+    loss = jb.objective(lambda pred, y: ((y - pred[0]) / jnp.exp(pred[1])) ** 2 / 2 + pred[1], n_outputs=2)
+    assert jb.train(loss, X[~is_test], y[~is_test]).predict(X)[:, 1].min() > np.log(y.std() / 4)
