@@ -52,15 +52,15 @@ def _best_trial(folds: Folds) -> _Trial:
     job, best = folds.job, _trial(folds, ())
     # An output that held-out rows pull far back, such as a scale, may be running ahead of the others.
     ahead = np.flatnonzero(best.drift > max(best.drift.max() / 4, _LEAST_DRIFT)).tolist()
-    if folds.is_calibrating and ahead:
-        slow = min((_trial(folds, (output,)) for output in ahead), key=lambda trial: trial.loss)
-        # A short trial holds the slow output back too much, so a loss within the noise counts as a win. A scale that
-        # runs far ahead makes more noise: it gains a little on most rows, and is ruined by a rare one.
-        doubt = min(max(best.drift[slow.slow[0]], 1.0), _MOST_DOUBT)
-        if slow.loss < best.loss + 3 * doubt * best.gain / math.sqrt(folds.n_rows):
-            best = slow._replace(peak=max(slow.peak, best.peak))
-            if folds.n_rows < _SMALL_ROWS:  # a learned scale on so few rows makes a race of depths a lottery
-                return best
+    # A short trial holds the slow output back too much, so a loss within the noise counts as a win. A scale that runs
+    # far ahead makes more noise: it gains a little on most rows, and is ruined by a rare one.
+    bar = best.loss + 3 * best.drift.clip(1.0, _MOST_DOUBT) * best.gain / math.sqrt(folds.n_rows)
+    slowed = [_trial(folds, (output,)) for output in ahead if folds.is_calibrating]
+    if winners := [trial for trial in slowed if trial.loss < bar[trial.slow[0]]]:
+        slow = min(winners, key=lambda trial: trial.loss)
+        best = slow._replace(peak=max(slow.peak, best.peak))
+        if folds.n_rows < _SMALL_ROWS:  # a learned scale on so few rows makes a race of depths a lottery
+            return best
     if job.settings.max_depth is job.settings.max_leaves is None:
         trials = [
             best,
