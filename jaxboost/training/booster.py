@@ -13,6 +13,7 @@ import numpy as np
 from jaxboost.learner.interface import Learner
 from jaxboost.model.forest import Forest
 from jaxboost.objectives import diagnosis
+from jaxboost.objectives.host_scores import HostScores
 from jaxboost.objectives.loss import row_weight
 from jaxboost.objectives.parameters import Parameters
 from jaxboost.objectives.passes import Hessian
@@ -27,7 +28,7 @@ from jaxboost.training.assembly import Grown, assemble, first_trees
 from jaxboost.training.constraints import tree_kinds
 from jaxboost.training.job import Job, Rows
 from jaxboost.training.settings import Settings
-from jaxboost.training.stride import Stride, parts_of
+from jaxboost.training.stride import Stride, compile_stride, parts_of
 
 _SKETCHED_RATE = 0.3  # a sketch is right only on average, so no one tree may count for more
 
@@ -115,6 +116,8 @@ class Booster:
         every_round = [outputs[0] not in self._slow for outputs, _ in self._kinds]
         can_stride = is_fixed and sum(every_round) == 1 and job.engine.cluster.size == 1
         self._striding = every_round.index(True) if can_stride else None  # the kind of tree
+        if can_stride and isinstance(self._scores, HostScores):
+            compile_stride()
         self.valid_factor = np.ones(job.k)  # the share of each tree that the validation scores get: see `Calibration`
         params = job.prior.loss_params if job.prior else job.objective.params
         self.start_params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)

@@ -57,12 +57,13 @@ class Loop:
 
     def run(self) -> "Loop":
         """On Ctrl-C, the KeyboardInterrupt carries the rounds so far as its ``model``."""
-        bar, started = None, time.monotonic()
+        bar, started, pace = None, time.monotonic(), _BRIEF_SECONDS
         try:
             while self.done < self._most and not self._stalled() and not self.interrupted:
-                n_rounds = self._rounds_at_once(time.monotonic() - started)
+                n_rounds, before = self._rounds_at_once(pace), time.perf_counter()
                 for booster in self.boosters:
                     booster.advance(n_rounds)
+                pace = (time.perf_counter() - before) / n_rounds
                 self._catch_up()
                 self._call_back()
                 if bar is None and (self._settings.verbose or time.monotonic() - started > _QUIET_SECONDS):
@@ -164,10 +165,10 @@ class Loop:
             if np.isfinite(score) and not score >= bar:
                 self.best = len(watched)
 
-    def _rounds_at_once(self, seconds: float) -> int:
-        """As many as cannot pass a reason to stop or to look, after so many ``seconds``. It changes no result."""
+    def _rounds_at_once(self, pace: float) -> int:
+        """As many as cannot pass a reason to stop or to look, at ``pace`` seconds each. It changes no result."""
         done = self.done
-        n_rounds = min(self._most - done, int(_BRIEF_SECONDS * done / max(seconds, 1e-9)))
+        n_rounds = min(self._most - done, int(_BRIEF_SECONDS / max(pace, 1e-6)))
         if self._patience is not None:
             n_rounds = min(n_rounds, self.best + self._patience - done)
         if self._has_callbacks or self._job.engine.cluster.size > 1 or not n_rounds:

@@ -157,6 +157,11 @@ class Parts(NamedTuple):
     valid: RowLoop | None
 
 
+def compile_stride() -> None:
+    """So that the first fit does the compiling, however short it is, and not a later one."""
+    address_of(_run)
+
+
 def parts_of(step: NewtonStep, outputs: np.ndarray, learner: Any, valid: Any) -> Parts | None:
     """Call it after a round of such a tree. None if some part of that round had no machine code."""
     scores = step.scores
