@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).resolve().parents[1] / "jaxboost"
-BOTTOM_UP = "memory scheduling simd < cluster compiling threads < native < data rowwise < learner < objectives < losses"
-BOTTOM_UP += " < model < training < sklearn plot export"
+BOTTOM_UP = "memory scheduling simd < collectives < cluster compiling threads < native < data rowwise < learner"
+BOTTOM_UP += " < objectives < losses < model < training < sklearn plot export"
 LEVEL = {layer: level for level, layers in enumerate(BOTTOM_UP.split("<")) for layer in layers.split()}
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 PEERS = {"xgboost", "lightgbm", "catboost", "ngboost", "hessboost", "bonsai", "shap"}

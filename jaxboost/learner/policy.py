@@ -1,8 +1,6 @@
 """The limits and the rules for rounding and for categories that every learner follows. docs/learners.md explains."""
 
-from collections.abc import Callable
-
-import numpy as np
+from jaxboost.cluster import Cluster
 
 MAX_ROWS = 2**30  # every row adds at least 1 to an int32
 RIGHT, LEFT, UNSEEN = range(3)  # where a split sends missing values
@@ -24,9 +22,9 @@ LEVEL_COST = 0.8
 POWER_STEPS = 3
 
 
-def count_rows(n_own: int, total: Callable[[np.ndarray], np.ndarray] | None) -> int:
+def count_rows(n_own: int, cluster: Cluster) -> int:
     """The rows of all processes."""
-    n_rows = n_own if total is None else int(total(np.array([n_own], np.int64))[0])
+    n_rows = sum(cluster.gather(n_own))
     if n_rows > MAX_ROWS:
         raise ValueError(f"Trees grow on at most {MAX_ROWS:,} rows, but there are {n_rows:,}. Train on a sample.")
     return n_rows

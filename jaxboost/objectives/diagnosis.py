@@ -61,9 +61,7 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
     directions = np.concatenate([np.eye(k), -np.eye(k)])[np.arange(2 * k) % k < _OUTPUTS_CHECKED]
     if not sample.is_whole:  # one row is enough to fall without end, or not to be flat: add those that go furthest
         root = scores.root()
-        far = [scores.terms(Move(root, _LADDER[-1] * direction[None])) for direction in directions]
-        defined = [np.where(np.isnan(terms), 0.0, terms) for terms in far if len(terms)]
-        ends = [end for terms in defined for end in (terms.argmin(), terms.argmax())]
+        ends = [end for each in directions for end in _extremes(scores.terms(Move(root, _LADDER[-1] * each[None])))]
         sample = Sample(loss, scores.cluster, np.unique(np.array(ends, int)), for_scans=True)
     at, seen = scores.raw(sample.rows), []
     if k > 1:  # a row that is fitted exactly may be unbounded in its scale, which no leaf of real data is
@@ -86,6 +84,12 @@ def require_trainable(scores: Scores, sample: Sample) -> None:
     if (low < high).mean() > 0.5 and not any(((low < terms) & (terms < high)).any() for terms in seen):
         raise _no_slope(scores, "other predictions")
     return None
+
+
+def _extremes(terms: np.ndarray) -> list[np.intp]:
+    """The rows with the lowest and the highest term, which it overwrites."""
+    terms[np.isnan(terms)] = 0.0
+    return [terms.argmin(), terms.argmax()] if len(terms) else []
 
 
 def _flat(scores: Scores) -> LossError:
@@ -155,11 +159,6 @@ def _better_together(scores: Scores) -> str | None:
 
 def require_known_classes(scores: Scores) -> None:
     """JAX clamps an index that is out of range, which would silently merge the classes from K - 1 upward."""
-    with scores.cluster.together():
-        _require_known_classes(scores)
-
-
-def _require_known_classes(scores: Scores) -> None:
     loss, y, k = scores.loss, scores.loss.targets.y, scores.loss.k
     if loss.coupled or k == 1 or y.ndim > 1 or not loss.n:
         return

@@ -102,11 +102,11 @@ class Sample:
 
     def _shared(self, scores: np.ndarray) -> np.ndarray:
         """The scores of the whole sample."""
-        if self._cluster.total is None:
+        if self._cluster.size == 1:
             return scores
         whole = np.zeros((self.loss.n, self.loss.k))
         whole[self._first : self._first + len(scores)] = scores
-        return self._cluster.total(whole)
+        return self._cluster.of_all(whole)
 
     def _padded(self, scores: np.ndarray) -> np.ndarray:
         return scores if len(scores) == self._size else scores.take(np.arange(self._size), axis=0, mode="clip")

@@ -47,26 +47,30 @@ def cv(loss: Any, X: Any, y: Any = None, *, folds: Any = 5, **settings: Any) -> 
             training and held-out positions.
     """
     cluster = join(settings.get("distributed"))
-    with programs.precise(), cluster.together():
-        checked, data = Settings.of(settings), as_dataset(X, y)
-        kept = weighted_rows(data.targets)
-        kept = np.arange(len(data)) if kept is None else kept
-        splits = _splits(folds, data, kept, checked.random_state, objective(loss).scope == "group", cluster)
-        job = Job(loss, data, checked, cluster, validation=len(splits))
-    with job.running():
-        chosen, position = filled(job), np.full(len(data), -1)
-        position[kept] = np.arange(len(kept))
-        boosters = []
-        for split in splits:
-            rows, held = (job.rows.take(part[part >= 0]) for part in (position[part] for part in split))
-            if not np.sum(cluster.gather((len(rows), len(held))), axis=0).all():
-                raise ValueError("A fold has no training rows or no held-out rows with a weight above 0.")
-            boosters.append(Booster(job, chosen, rows, held, None))
-        loop = Loop(boosters, chosen.n_estimators, chosen.early_stopping_rounds).run()
-        models = [loop.model(member) for member in range(len(boosters))]
+    with cluster.together():
+        with programs.precise():
+            checked, data = Settings.of(settings), as_dataset(X, y)
+            kept = weighted_rows(data.targets)
+            kept = np.arange(len(data)) if kept is None else kept
+            splits = _splits(folds, data, kept, checked.random_state, objective(loss).scope == "group", cluster)
+            job = Job(loss, data, checked, cluster, validation=len(splits))
+        with job.running():
+            chosen, position = filled(job), np.full(len(data), -1)
+            position[kept] = np.arange(len(kept))
+            boosters = [_booster(job, chosen, *(position[part] for part in split)) for split in splits]
+            loop = Loop(boosters, chosen.n_estimators, chosen.early_stopping_rounds).run()
+            models = [loop.model(member) for member in range(len(boosters))]
     best, history = boosters[0].first + loop.best, loop.history()
     best_score = history["valid"][checked.early_stopping_metric or "loss"][best - 1] if loop.best else np.nan
     return CVResult(history, best, best_score, models, splits, *_out_of_fold(models, splits, data))
+
+
+def _booster(job: Job, settings: Settings, own: np.ndarray, other: np.ndarray) -> Booster:
+    """For one fold: its training and held-out positions among the job's rows, with -1 for a row of weight 0."""
+    rows, held = (job.rows.take(part[part >= 0]) for part in (own, other))
+    if not np.sum(job.engine.cluster.gather((len(rows), len(held))), axis=0).all():
+        raise ValueError("A fold has no training rows or no held-out rows with a weight above 0.")
+    return Booster(job, settings, rows, held, None)
 
 
 def _splits(

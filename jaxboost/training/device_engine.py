@@ -37,7 +37,7 @@ class DeviceEngine(Engine):
         return DeviceScores(loss, self._placement, self.cluster)
 
     def learner(self, bins: Bins, weight: np.ndarray | None, spec: TreeSpec) -> Learner:
-        return XlaLearner(bins, weight, spec, self._placement, self.cluster.total)
+        return XlaLearner(bins, weight, spec, self._placement, self.cluster)
 
     def assign(self, X: Any) -> Assign | None:
         return bins_on_device if isinstance(X, jax.Array) and X.devices() <= set(self._placement.devices) else None

@@ -30,7 +30,7 @@ class Engine:
         return HostScores(loss, self.n_threads, self.cluster)
 
     def learner(self, bins: Bins, weight: np.ndarray | None, spec: TreeSpec) -> Learner:
-        return CpuLearner(bins, weight, spec, self.n_threads, self.cluster.total)
+        return CpuLearner(bins, weight, spec, self.n_threads, self.cluster)
 
     def assign(self, X: Any) -> Assign | None:
         """The engine's own way to look up the bins of ``X``, if it has one."""

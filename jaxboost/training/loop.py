@@ -57,7 +57,7 @@ class Loop:
 
     def run(self) -> "Loop":
         """On Ctrl-C, the KeyboardInterrupt carries the rounds so far as its ``model``."""
-        bar, started, pace = None, time.monotonic(), _BRIEF_SECONDS
+        bar, verbose, started, pace = None, self._settings.verbose, time.monotonic(), _BRIEF_SECONDS
         try:
             while self.done < self._most and not self._stalled() and not self.interrupted:
                 n_rounds, before = self._rounds_at_once(pace), time.perf_counter()
@@ -66,7 +66,7 @@ class Loop:
                 pace = (time.perf_counter() - before) / n_rounds
                 self._catch_up()
                 self._call_back()
-                if bar is None and (self._settings.verbose or time.monotonic() - started > _QUIET_SECONDS):
+                if bar is None and (verbose or (verbose is None and time.monotonic() - started > _QUIET_SECONDS)):
                     bar = self._progress_bar()
                 if bar is not None:
                     bar.set_postfix_str(self._latest(), refresh=False)
@@ -182,10 +182,9 @@ class Loop:
         if self._has_callbacks:
             done, cluster = self.done, self._job.engine.cluster
             state = State(self.boosters[0].first + done, self.history(), lambda: self._snapshot(done))
-            with cluster.together():
-                with self._job.paused():
-                    answers = [callback(state) for callback in self._settings.callbacks or ()]
-                self.interrupted = any(cluster.gather(any(map(_is_true, answers))))
+            with self._job.paused():
+                answers = [callback(state) for callback in self._settings.callbacks or ()]
+            self.interrupted = any(cluster.gather(any(map(_is_true, answers))))
 
     def _snapshot(self, n_rounds: int) -> Model:
         model = self.model(n_rounds=n_rounds)
@@ -201,7 +200,7 @@ class Loop:
         from tqdm.auto import tqdm
 
         verbose, total = self._settings.verbose, self._most if self._patience is None else None
-        disable = None if verbose is None else not verbose  # None: only on a terminal, so logs stay clean
+        disable = False if verbose else None  # None: only on a terminal, so logs stay clean
         return tqdm(total=total, initial=self.done - 1, unit=" rounds", disable=disable, leave=bool(verbose))
 
 

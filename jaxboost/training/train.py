@@ -30,17 +30,18 @@ def train(loss: Any, X: Any, y: Any = None, *, valid: Any = None, **settings: An
             of rounds, on ``valid`` or on rows held out inside.
     """
     cluster = join(settings.get("distributed"))
-    with programs.precise(), cluster.together():
-        checked = Settings.of(settings)
-        data, valid = _with_validation(as_dataset(X, y), valid, whole_groups=objective(loss).scope == "group")
-        job = Job(loss, data, checked, cluster, validation=valid is not None)
-        held = None if valid is None else job.validation(valid)
-    with job.running():
-        chosen = filled(job)
-        if held is None and checked.stops_early:
-            return train_with_inside_rows(job, chosen)
-        booster = Booster(job, chosen, job.rows, held, None)
-        return Loop([booster], chosen.n_estimators, chosen.early_stopping_rounds).run().model()
+    with cluster.together():
+        with programs.precise():
+            checked = Settings.of(settings)
+            data, valid = _with_validation(as_dataset(X, y), valid, whole_groups=objective(loss).scope == "group")
+            job = Job(loss, data, checked, cluster, validation=valid is not None)
+            held = None if valid is None else job.validation(valid)
+        with job.running():
+            chosen = filled(job)
+            if held is None and checked.stops_early:
+                return train_with_inside_rows(job, chosen)
+            booster = Booster(job, chosen, job.rows, held, None)
+            return Loop([booster], chosen.n_estimators, chosen.early_stopping_rounds).run().model()
 
 
 def _with_validation(data: Dataset, valid: Any, whole_groups: bool) -> tuple[Dataset, Dataset | None]:

@@ -22,11 +22,11 @@ def dense(bins):
 
 
 class HostedXlaLearner:
-    def __init__(self, bins, spec, weight=None, total=None):
+    def __init__(self, bins, spec, weight=None, cluster=None):
         if spec.max_leaves is not None or spec.max_depth > MAX_DEPTH:
             pytest.skip("best-first and very deep trees are left to the compiled learner")
         with jax.enable_x64(True):
-            self._learner = XlaLearner(dense(bins), weight, spec, Placement((jax.local_devices()[0],)), total)
+            self._learner = XlaLearner(dense(bins), weight, spec, Placement((jax.local_devices()[0],)), cluster)
 
     def grow(self, derivatives):
         with jax.enable_x64(True):

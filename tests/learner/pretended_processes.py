@@ -5,24 +5,34 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from jaxboost.cluster import Cluster
 
-def grow_in_parts(make_learner, derivatives, parts):
-    """Each part's tree and leaves, from ``make_learner(rows, total)``, and the number of sums that each made."""
-    barrier, offered, calls = threading.Barrier(len(parts), timeout=300), [None] * len(parts), []
 
-    def process(rank):
-        def total(array):
-            offered[rank] = array
-            calls.append(rank)
-            barrier.wait()
-            result = np.sum(offered, axis=0, dtype=array.dtype)
-            barrier.wait()
-            return result
+class Pretended(Cluster):
+    def __init__(self, rank, barrier, offered):
+        self.rank, self.size, self.barrier, self.offered, self.calls = rank, len(offered), barrier, offered, 0
 
-        rows, d = parts[rank], derivatives
-        return make_learner(rows, total).grow(
-            d._replace(grad=d.grad[rows], hess=d.hess[rows], in_sample=d.in_sample[rows])
-        )
+    def gather(self, value):
+        self.offered[self.rank] = value
+        self.calls += 1
+        self.barrier.wait()
+        every = list(self.offered)
+        self.barrier.wait()
+        return every
+
+    def add_up(self, *arrays, more=False):
+        for array, *every in zip(arrays, *self.gather([array.copy() for array in arrays]), strict=True):
+            array[...] = np.sum(every, axis=0, dtype=array.dtype)
+
+
+def grow_in_parts(make_learner, d, parts):
+    """Each part's tree and leaves, from ``make_learner(rows, cluster)``, and the number of calls that each made."""
+    barrier, offered = threading.Barrier(len(parts), timeout=300), [None] * len(parts)
+    clusters = [Pretended(rank, barrier, offered) for rank in range(len(parts))]
+
+    def process(rows, cluster):
+        own = d._replace(grad=d.grad[rows], hess=d.hess[rows], in_sample=d.in_sample[rows])
+        return make_learner(rows, cluster).grow(own)
 
     with ThreadPoolExecutor(len(parts)) as pool:
-        return list(pool.map(process, range(len(parts)))), calls.count(0)
+        return list(pool.map(process, parts, clusters)), clusters[0].calls

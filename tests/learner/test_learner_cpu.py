@@ -76,7 +76,7 @@ def test_processes_grow_the_tree_of_all_their_rows(problem, spec):
     codes, weight, d = problem
     bins, parts = make_bins(codes, N_BINS, [20]), np.split(np.argsort(d.grad[:, 0]), [0, 900])
     grown, n_sums = grow_in_parts(
-        lambda rows, total: CpuLearner(bins.take(rows), weight[rows], spec, 1 + len(rows) % 2, total), d, parts
+        lambda rows, cluster: CpuLearner(bins.take(rows), weight[rows], spec, 1 + len(rows) % 2, cluster), d, parts
     )
     expected, expected_leaf = CpuLearner(bins, weight, spec, 1).grow(d)
     for rows, (tree, leaf) in zip(parts, grown):

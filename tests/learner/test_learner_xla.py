@@ -54,7 +54,7 @@ def test_processes_grow_the_tree_of_all_their_rows(problem):
     parts = np.split(np.argsort(d.grad[:, 0]), [0])
     parts += np.split(parts.pop(), [3900])
     grown, n_sums = grow_in_parts(
-        lambda rows, total: HostedXlaLearner(bins.take(rows), SPEC, weight[rows], total), d, parts
+        lambda rows, cluster: HostedXlaLearner(bins.take(rows), SPEC, weight[rows], cluster), d, parts
     )
     expected, expected_leaf = HostedXlaLearner(bins, SPEC, weight).grow(d)
     for rows, (tree, leaf) in zip(parts, grown):

@@ -1,10 +1,10 @@
 """The compiled learner as Python sees it: set up the state once, then one kernel call a tree."""
 
 import weakref
-from collections.abc import Callable
 
 import numpy as np
 
+from jaxboost.cluster import Cluster
 from jaxboost.data.bins import Bins
 from jaxboost.learner.cpu import categories, growth, rows, sampling, scan, search
 from jaxboost.learner.cpu.accumulate import cell_width
@@ -33,30 +33,25 @@ class CpuLearner:
         weight: their weights, or None for 1 each.
         spec: the settings of all its trees.
         n_threads: the most threads that it may use.
-        total: sums an array over the processes of a distributed fit, which then all grow the same trees.
+        cluster: the processes of a distributed fit, which then all grow the same trees.
     """
 
     def __init__(
-        self,
-        bins: Bins,
-        weight: np.ndarray | None,
-        spec: TreeSpec,
-        n_threads: int,
-        total: Callable[[np.ndarray], np.ndarray] | None = None,
+        self, bins: Bins, weight: np.ndarray | None, spec: TreeSpec, n_threads: int, cluster: Cluster | None = None
     ) -> None:
-        n_rows = count_rows(bins.n_rows, total)
+        self._cluster, self._n_threads = cluster or Cluster(), n_threads
+        n_rows = count_rows(bins.n_rows, self._cluster)
         if weight is not None and np.shape(weight) != (bins.n_rows,):
             raise ValueError(f"weight must have shape ({bins.n_rows},), but it has {np.shape(weight)}.")
-        self._total, self._n_threads = total, n_threads
         self._routers: weakref.WeakKeyDictionary[Bins, tuple[State, Team]] = weakref.WeakKeyDictionary()
         self.state = s = rows.table_state(bins)
-        s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=total is not None)
+        s.update(row_weight=weight, is_weighted=weight is not None, is_distributed=self._cluster.size > 1)
         s.update(headroom=headroom(n_rows), dither=dither_table(spec.n_outputs))
         _set_spec(s, spec, n_rows)
         n_entries = bins.codes.size if isinstance(bins.codes, np.ndarray) else len(bins.codes.cells)
         n_cells = 3 * n_entries + min(s.max_leaves, 64) * int(s.bin_offsets[-1])
         self.cycles = 12 * s.n_rows + n_cells * s.width // 2  # that a tree takes, roughly
-        self._team = Team(n_threads, self.cycles // 2, steady=total is not None)
+        self._team = Team(n_threads, self.cycles // 2, steady=bool(s.is_distributed))
         scratches, scratch_cells = give_scratches(s, self._team.size), lay_out(s, bins)
         _link_kernels(s)
         _allocate(s)
@@ -74,8 +69,8 @@ class CpuLearner:
             if s.stage == OUT_OF_NODES:
                 self.nodes = _allocate_nodes(s, 8 * s.capacity + 7)
                 s.stage = START
-            elif self._total is not None:
-                _sum_over_processes(s, self._total)
+            elif s.is_distributed:
+                _sum_over_processes(s, self._cluster)
         m = s.n_nodes
         return Tree(*[None if array is None else array[:m].copy() for array in self.nodes]), s.leaf
 
@@ -206,16 +201,11 @@ def _set_derivatives(s: State, d: Derivatives) -> None:
     s.update(gamma=d.gamma, min_child_weight=d.min_child_weight, row_hess=d.row_hess, noise_gain=d.noise_gain)
 
 
-def _sum_over_processes(s: State, total: Callable[[np.ndarray], np.ndarray]) -> None:
+def _sum_over_processes(s: State, cluster: Cluster) -> None:
     """Replace what the last stage summed over this process's rows by the sum over all rows, in one call."""
     if s.stage == SEARCH:
         histograms = s.histograms.reshape(s.n_slots, s.histogram_size)
-        parts = [histograms[slot] for slot in s.slot[s.builds[: s.n_builds]]]
-        parts += [s.sums[: s.n_lanes]] if s.n_nodes == 1 else []
+        parts = [histograms[slot] for slot in s.slot[s.builds[: s.n_builds]].tolist()]
+        cluster.add_up(*parts, *([s.sums[: s.n_lanes]] if s.n_nodes == 1 else []), more=True)
     elif s.stage == FINISH:
-        parts = [s.count[: s.n_nodes], s.weight[: s.n_nodes]]
-    else:
-        return
-    summed = total(np.concatenate(parts))
-    for part, end in zip(parts, np.cumsum([len(part) for part in parts]), strict=True):
-        part[:] = summed[end - len(part) : end]
+        cluster.add_up(s.count[: s.n_nodes], s.weight[: s.n_nodes])

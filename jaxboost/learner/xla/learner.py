@@ -1,11 +1,11 @@
 """The vectorised learner as Python sees it: it queues a tree's programs, and waits for none of them."""
 
 import weakref
-from collections.abc import Callable
 
 import jax
 import numpy as np
 
+from jaxboost.cluster import Cluster
 from jaxboost.data.bins import Bins, SparseCodes
 from jaxboost.learner.interface import Derivatives, Tree, TreeSpec
 from jaxboost.learner.policy import count_rows, headroom
@@ -32,12 +32,12 @@ class XlaLearner:
         weight: np.ndarray | None,
         spec: TreeSpec,
         placement: Placement,
-        total: Callable[[np.ndarray], np.ndarray] | None = None,
+        cluster: Cluster | None = None,
     ) -> None:
         if spec.max_leaves is not None or spec.max_depth > MAX_DEPTH or isinstance(bins.codes, SparseCodes):
             raise NotImplementedError(f"XlaLearner grows depth-wise, to a depth of {MAX_DEPTH}, on dense bins.")
-        n_rows = count_rows(bins.n_rows, total)
-        self._spec, self._placement, self._total, self._headroom = spec, placement, total, headroom(n_rows)
+        self._spec, self._placement, self._cluster = spec, placement, cluster or Cluster()
+        self._headroom = headroom(count_rows(bins.n_rows, self._cluster))
         self._plan, features = lay_out(bins.binning, spec, placement)
         self._features, self._size = placement.put(features), placement.size(bins.n_rows)
         self._unsplit = placement.put(growth.unsplit(self._plan, features))
@@ -85,12 +85,12 @@ class XlaLearner:
         return self._placement.put(Rules._make([unit, *numbers, np.uint32(d.seed), *settings]))
 
     def _of_all(self, sums: jax.Array) -> jax.Array:
-        return sums if self._total is None else self._placement.put(self._total(np.asarray(sums)))
+        return sums if self._cluster.size == 1 else self._placement.put(self._cluster.of_all(sums))
 
     def _level_of_all(self, histograms: jax.Array, n_nodes: int) -> jax.Array:
         """Histograms whose first axis sums to those of every process's rows."""
-        if self._total is None:
+        if self._cluster.size == 1:
             return histograms
         summed = np.asarray(histograms).sum(0, keepdims=True)
-        summed[:, :n_nodes] = self._total(summed[:, :n_nodes])
+        self._cluster.add_up(summed[:, :n_nodes])
         return self._placement.put(summed)
