@@ -7,6 +7,7 @@ import ctypes
 import json
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,8 +27,11 @@ def megabytes(field):
     return int(line.split()[1]) / 1024
 
 
-def measure(booster, n, threads, rounds, rank=0, size=1, port=None):
-    """Fit the dense task in this process. Memory is the peak beyond the input and the warmed-up library."""
+def measure(booster, n, threads, rounds, apart, rank, size, port):
+    """Fit the dense task in this process. Memory is the peak beyond the input and the warmed-up library.
+
+    Processes that work ``apart`` start together, and each fits a model of its own.
+    """
     import jax
 
     if size > 1:
@@ -38,29 +42,28 @@ def measure(booster, n, threads, rounds, rank=0, size=1, port=None):
     from peers import PEERS, jaxboost_model
     from tasks import simulated
 
-    from jaxboost.cluster import Processes
+    from jaxboost.cluster import join
+    from jaxboost.collectives import Outbox
 
-    sent = []
-    collect = Processes._collect
-    Processes._collect = lambda self, array, reduce: sent.append(array.nbytes) or collect(self, array, reduce)
-    fit = PEERS.get(booster, lambda task: jaxboost_model(task, distributed=size > 1))
+    sent, collect = [], Outbox.collect
+    Outbox.collect = lambda self, n_bytes, *more: sent.append(n_bytes) or collect(self, n_bytes, *more)
+    fit = PEERS.get(booster, lambda task: jaxboost_model(task, distributed=size > 1 and not apart))
     task = simulated(n // size, 28, threads=threads, rounds=rounds, seed=rank)
     fit(replace(task, X=task.X[:131_072], y=task.y[:131_072], rounds=3))
-    if size > 1:
-        fit(replace(task, rounds=3))
     ctypes.CDLL(None).malloc_trim(0)  # or the fit would reuse what the warm-up freed, and seem to need less
     Path("/proc/self/clear_refs").write_text("5")
+    join(size > 1).gather(None)
     before, start, _ = megabytes("VmRSS"), time.perf_counter(), sent.clear()
     fit(task)
-    seconds = time.perf_counter() - start
-    print(json.dumps([seconds, megabytes("VmHWM") - before, len(sent) / rounds, sum(sent) / rounds]))
+    own = [time.perf_counter() - start, megabytes("VmHWM") - before, len(sent) / rounds, sum(sent) / rounds]
+    print(json.dumps(max(join(size > 1).gather(own))))
 
 
-def measured(booster, n, threads=2, rounds=100, size=1):
+def measured(booster, n, threads=2, rounds=100, size=1, apart=False):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    arguments = [json.dumps([booster, n, threads, rounds, rank, size, port]) for rank in range(size)]
+    arguments = [json.dumps([booster, n, threads, rounds, apart, rank, size, port]) for rank in range(size)]
     processes = [
         subprocess.Popen([sys.executable, __file__, "measure", each], stdout=subprocess.PIPE) for each in arguments
     ]
@@ -89,9 +92,15 @@ def threads():
     print(f"two threads over one: {one / two:.2f}")
 
 
-def processes():
-    one, two = (measured("ours", 4 * 10**6, threads=1, rounds=100, size=size) for size in (1, 2))
-    print(f"two one-thread processes over one, 4M x 28: {one[0] / two[0]:.2f} ({one[0]:.1f} s, {two[0]:.1f} s)")
+def processes(n_runs=5):
+    """The ceiling is what the machine allows: two processes that exchange nothing."""
+    ratios = []
+    for _ in range(n_runs):
+        one, two, apart = (measured("ours", 4 * 10**6, 1, 100, *way) for way in ((1, False), (2, False), (2, True)))
+        ratios.append((one[0] / two[0], one[0] / apart[0]))
+        print(f"4M x 28: one {one[0]:.1f} s, two {two[0]:.1f} s: {ratios[-1][0]:.2f}, ceiling {ratios[-1][1]:.2f}")
+    print("medians: {:.2f}, ceiling {:.2f}".format(*map(statistics.median, zip(*ratios))))
+    print(f"memory beyond the input: one {one[1]:.0f} MB, each of two {two[1]:.0f} MB")
     print(f"per tree, set-up included: {two[2]:.1f} collective calls, {two[3] / 1e6:.2f} MB from each process")
 
 

@@ -8,7 +8,9 @@ for. So each exchange begins with a *packet* of a fixed size, which holds all of
 
 import contextlib
 import signal
+import struct
 import threading
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,9 +21,10 @@ import numpy as np
 from jaxboost.collectives import BYTE, Outbox
 from jaxboost.scheduling import libraries_yield, own_cores
 
-_PACKET, _HEAD = 2**13, 16  # bytes; the head is the kind of exchange and its length
+_PACKET, _TAIL = 2**13, struct.Struct("qq")  # bytes, of which the last give the kind of exchange and its length
+_BODY = _PACKET - _TAIL.size
 _SUM, _GATHER, _FAILURE, _END = range(4)
-_PORTABLE_ERRORS = KeyboardInterrupt, ValueError, TypeError, MemoryError, RuntimeError  # the last stands for any other
+_PORTABLE_ERRORS = KeyboardInterrupt, ValueError, TypeError, MemoryError
 _SURPLUS_BYTES = 2**18  # fetching every process's array takes half the steps of a reduction, but may move more
 
 
@@ -60,23 +63,22 @@ class Processes(Cluster):
     """Every process of ``jax.distributed``. All must make the same calls in the same order."""
 
     def __init__(self) -> None:
-        self.rank, self.size, self._outbox = jax.process_index(), jax.process_count(), Outbox()
+        self.rank, self.size = jax.process_index(), jax.process_count()
+        self._small, self._large = Outbox(), Outbox()
+        self._packet = self._small.room(_PACKET)
         self._is_heard = True  # the others' next collective is a packet
         self._is_interrupted = False
 
     def add_up(self, *arrays: np.ndarray, more: bool = False) -> None:
         dtype = np.result_type(*arrays)
         n_bytes = sum([array.size for array in arrays]) * dtype.itemsize
-        if n_bytes <= _PACKET - _HEAD:
-            rows = self._packets(_SUM, np.concatenate(arrays, axis=None).view(BYTE), n_bytes)[0][:, :n_bytes]
-        else:
-            if self._is_heard:
-                self._packets(_SUM, np.empty(0, BYTE), n_bytes)
-            np.concatenate(arrays, axis=None, out=self._outbox.room(n_bytes).view(dtype))
-            if dtype.kind == "f" or (self.size - 2) * n_bytes < _SURPLUS_BYTES:  # floats are added in order of rank
-                rows = self._outbox.gathered(n_bytes)
-            else:
-                rows = self._outbox.summed(n_bytes, dtype)
+        room = self._packet[:n_bytes] if n_bytes <= _BODY else self._large.room(n_bytes)
+        np.concatenate(arrays, axis=None, out=room.view(dtype))
+        if n_bytes <= _BODY or self._is_heard:
+            rows = self._packets(_SUM, n_bytes)[0]
+        if n_bytes > _BODY:  # floats are added here, in order of rank
+            is_gathered = dtype.kind == "f" or (self.size - 2) * n_bytes < _SURPLUS_BYTES
+            rows = self._large.collect(n_bytes, BYTE if is_gathered else dtype)
         rows, start = rows.view(dtype), 0
         for array in arrays:
             np.add.reduce(rows[:, start : start + array.size].reshape(len(rows), *array.shape), out=array)
@@ -84,13 +86,13 @@ class Processes(Cluster):
         self._is_heard = not more
 
     def gather(self, value: Any) -> list[Any]:
-        message = np.frombuffer(cloudpickle.dumps(value), BYTE)
-        rows, lengths = self._packets(_GATHER, message, len(message))
-        if max(lengths) > rows.shape[1]:
-            self._outbox.room(max(lengths))[: len(message)] = message
-            rows = self._outbox.gathered(max(lengths))
+        message = cloudpickle.dumps(value)
+        rows, lengths = self._packets(_GATHER, _filled(self._packet, message))
+        if max(lengths) > _BODY:
+            _filled(self._large.room(max(lengths)), message)
+            rows = self._large.collect(max(lengths))
         self._is_heard = True
-        return [cloudpickle.loads(row[:length].tobytes()) for row, length in zip(rows, lengths, strict=True)]
+        return [cloudpickle.loads(row[:length].data) for row, length in zip(rows, lengths, strict=True)]
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -101,7 +103,7 @@ class Processes(Cluster):
                 if self._is_heard:
                     self._report(error)
                 raise
-            self._packets(_END, np.empty(0, BYTE), 0)
+            self._packets(_END, 0)
 
     @contextlib.contextmanager
     def busy(self, n_threads: int) -> Iterator[None]:
@@ -123,32 +125,37 @@ class Processes(Cluster):
                 undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, note))
             yield
 
-    def _packets(self, kind: int, body: np.ndarray, length: int) -> tuple[np.ndarray, list[int]]:
-        """As much of each process's body as fits, and their lengths. Raises what a process reports instead."""
+    def _packets(self, kind: int, length: int) -> tuple[np.ndarray, tuple[int, ...]]:
+        """Every process's packet, and their lengths. Raises what a process reports instead."""
         if self._is_interrupted:
             self._report(interrupt := KeyboardInterrupt())
             raise interrupt
-        rows, kinds, lengths = self._send(kind, body, length)
+        rows, kinds, lengths = self._send(kind, length)
         if _FAILURE in kinds:
             rank = kinds.index(_FAILURE)
-            text = rows[rank, 1 : lengths[rank]].tobytes().decode(errors="replace")
-            raise _PORTABLE_ERRORS[rows[rank, 0]](f"Process {rank} of {self.size} failed with {text}")
+            error, text = cloudpickle.loads(rows[rank].data)
+            raise error(f"Process {rank} of {self.size} failed with {text}")
         if len(set(kinds)) > 1 or (kind == _SUM and len(set(lengths)) > 1):
             raise RuntimeError("The processes are out of step. Give them all the same loss, and the same libraries.")
         return rows, lengths
 
     def _report(self, error: BaseException) -> None:
-        portable = next((i for i, kind in enumerate(_PORTABLE_ERRORS) if isinstance(error, kind)), -1)
-        text = f"{type(error).__name__}: {error}".removesuffix(": ").encode(errors="replace")
-        body = np.frombuffer(bytes([portable % len(_PORTABLE_ERRORS)]) + text, BYTE)
-        self._send(_FAILURE, body, len(body))
+        portable = next((kind for kind in _PORTABLE_ERRORS if isinstance(error, kind)), RuntimeError)
+        text = "".join(traceback.format_exception_only(error)).strip()[: _BODY // 5]  # a letter takes up to 4 bytes
+        self._send(_FAILURE, _filled(self._packet, cloudpickle.dumps((portable, text))))
 
-    def _send(self, kind: int, body: np.ndarray, length: int) -> tuple[np.ndarray, list[int], list[int]]:
-        self._is_heard, packet, body = False, self._outbox.room(_PACKET), body[: _PACKET - _HEAD]
-        packet[:_HEAD].view(np.int64)[:], packet[_HEAD : _HEAD + len(body)] = (kind, length), body
-        rows = self._outbox.gathered(_PACKET)
-        kinds, lengths = rows[:, :_HEAD].view(np.int64).T.tolist()
-        return rows[:, _HEAD:], kinds, lengths
+    def _send(self, kind: int, length: int) -> tuple[np.ndarray, tuple[int, ...], tuple[int, ...]]:
+        self._is_heard = False
+        _TAIL.pack_into(self._packet.data, _BODY, kind, length)
+        rows = self._small.collect(_PACKET)
+        kinds, lengths = zip(*[_TAIL.unpack_from(rows.data, rank * _PACKET + _BODY) for rank in range(self.size)])
+        return rows, kinds, lengths
+
+
+def _filled(room: np.ndarray, message: bytes) -> int:
+    """Write as much as fits, and give the whole length."""
+    room.data[: len(message)] = message[: len(room)]
+    return len(message)
 
 
 def join(distributed: Any) -> Cluster:

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxboost.memory import aligned_zeros, shared_with_jax
+from jaxboost.scheduling import renew_time_slice
 
 BYTE = np.dtype(np.uint8)
 
@@ -18,31 +18,28 @@ class Outbox:
 
     def __init__(self) -> None:
         self._memory = aligned_zeros((0,), BYTE)
-        self._arrays: dict[tuple[int, np.dtype], jax.Array] = {}
+        self._calls: dict[tuple[int, np.dtype], Callable[[], jax.Array]] = {}
 
     def room(self, n_bytes: int) -> np.ndarray:
         """The first so many bytes, to be filled. What the outbox held may be lost."""
         if _rounded(n_bytes) > len(self._memory):
-            self._memory, self._arrays = aligned_zeros((2 * _rounded(n_bytes),), BYTE), {}
+            self._memory, self._calls = aligned_zeros((2 * _rounded(n_bytes),), BYTE), {}
         return self._memory[:n_bytes]
 
-    def gathered(self, n_bytes: int) -> np.ndarray:
-        """(processes, n_bytes): the first bytes of each one's outbox."""
-        return self._run(_rounded(n_bytes), BYTE, is_summed=False)[:, :n_bytes]
+    def collect(self, n_bytes: int, summed_as: np.dtype = BYTE) -> np.ndarray:
+        """At least so many bytes of every process's outbox, in a row each. Or one row: their sum as such integers."""
+        key = _rounded(n_bytes), summed_as
+        if key not in self._calls:
+            self._calls[key] = self._new_call(*key)
+        renew_time_slice()
+        return np.asarray(self._calls[key]().addressable_data(0))
 
-    def summed(self, n_bytes: int, dtype: np.dtype) -> np.ndarray:
-        """(1, n_bytes): their sum as integers of that type."""
-        return self._run(_rounded(n_bytes), dtype, is_summed=True).view(BYTE)[:, :n_bytes]
-
-    def _run(self, n_bytes: int, dtype: np.dtype, is_summed: bool) -> np.ndarray:
-        if (n_bytes, dtype) not in self._arrays:
-            own, by_process = self._memory[:n_bytes].view(dtype)[None], _sharding("processes")
-            with jax.enable_x64(True):
-                local = shared_with_jax([own], *by_process.addressable_devices)
-                shape = jax.process_count(), own.size
-                self._arrays[n_bytes, dtype] = jax.make_array_from_single_device_arrays(shape, by_process, local)
-        every = self._arrays[n_bytes, dtype]
-        return np.asarray(_program(every.shape, dtype, is_summed)(every).addressable_data(0))
+    def _new_call(self, n_bytes: int, summed_as: np.dtype) -> Callable[[], jax.Array]:
+        own, by_process = self._memory[None, :n_bytes].view(summed_as), _sharding("processes")
+        with jax.enable_x64(True):
+            local = shared_with_jax([own], *by_process.addressable_devices)
+            every = jax.make_array_from_single_device_arrays((jax.process_count(), own.size), by_process, local)
+            return functools.partial(_program(every.shape, own.dtype), every)
 
 
 def _rounded(n_bytes: int) -> int:
@@ -59,10 +56,11 @@ def _sharding(*axes: str) -> NamedSharding:
 
 
 @functools.cache
-def _program(shape: tuple[int, ...], dtype: np.dtype, is_summed: bool) -> Callable[[jax.Array], Any]:
-    def collect(parts: jax.Array) -> jax.Array:
-        return parts.sum(0, dtype, keepdims=True) if is_summed else parts
+def _program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[jax.Array], jax.Array]:
+    """Bytes are gathered, and numbers are summed."""
 
-    with jax.enable_x64(True):
-        parts = jax.ShapeDtypeStruct(shape, dtype, sharding=_sharding("processes"))
-        return jax.jit(collect, out_shardings=_sharding()).lower(parts).compile()
+    def collect(parts: jax.Array) -> jax.Array:
+        return parts if dtype == BYTE else parts.sum(0, dtype, keepdims=True)
+
+    parts = jax.ShapeDtypeStruct(shape, dtype, sharding=_sharding("processes"))
+    return jax.jit(collect, out_shardings=_sharding()).lower(parts).compile()

@@ -45,6 +45,11 @@ def libraries_yield() -> Iterator[None]:
         yield
 
 
+def renew_time_slice() -> None:
+    """Before a collective. A sender whose slice runs out is displaced by that receiver all the same."""
+    os.sched_yield()
+
+
 @contextlib.contextmanager
 def own_cores(rank: int, n_threads: int, gather: Callable[[Any], list[Any]]) -> Iterator[None]:
     """Divide cores evenly among the processes that were all given them, if each one's threads then fit.

@@ -14,7 +14,10 @@ from jaxboost.native.jobs import MIN_SHARED_CYCLES, Member, run_job
 from jaxboost.native.structs import call, callee, clear, helper
 
 TASKS_PER_THREAD = 8
-PIECE_COST = 2  # a piece must take this many cycles for each number of the histogram that it is added to
+# A piece must take so many cycles for each number of the histogram that it is added to: to give a thread work, or to
+# follow the other nodes through the rows.
+PIECE_COST, STRETCH_COST = 2, 8
+STRETCH_SHARDS = 3  # rows that stay in the last cache while the nodes of a batch, which share its lines, take turns
 
 
 @helper
@@ -137,7 +140,7 @@ def split_batch(s: State, m: Member) -> None:
 
 @helper
 def _build(s: State, m: Member) -> None:
-    """Sum the planned histograms, in pieces that keep all threads busy."""
+    """Sum the planned histograms, in pieces that keep all threads busy and their rows in the cache."""
     n_rows, n_builds, n_shards, n_threads = 0, s.n_builds, s.n_shards, m.n_threads
     for i in range(n_builds):
         n_rows += s.count[s.builds[i]]
@@ -152,6 +155,9 @@ def _build(s: State, m: Member) -> None:
         count = s.count[s.builds[i]]
         parts = -(-wanted * count // max(n_rows * s.n_panels * n_threads, 1)) * n_threads
         parts = min(parts, count * s.row_cost // (PIECE_COST * s.histogram_size + MIN_SHARED_CYCLES), n_shards)
+        if n_builds > 1 and s.by_rows:
+            affordable = count * s.row_cost // (STRETCH_COST * s.histogram_size + MIN_SHARED_CYCLES)
+            parts = max(parts, min(n_shards // STRETCH_SHARDS, affordable))
         s.n_pieces[s.builds[i]] = max(parts - parts % n_threads if parts > n_threads else parts, 1)
     s.n_build_pieces = 0
     for shard in range(n_shards):
