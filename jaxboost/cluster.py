@@ -11,6 +11,7 @@ import signal
 import struct
 import threading
 import traceback
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,6 +50,10 @@ class Cluster:
     def gather(self, value: Any) -> list[Any]:
         """Every process's value, in order of rank."""
         return [value]
+
+    def agreed(self, value: Any) -> Any:
+        """Process 0's value of what each has worked out for itself, since unlike machines round differently."""
+        return value
 
     def together(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds all other calls. An error inside, or a Ctrl-C, on any process is raised on all."""
@@ -93,6 +98,16 @@ class Processes(Cluster):
             rows = self._large.collect(max(lengths))
         self._is_heard = True
         return [cloudpickle.loads(row[:length].data) for row, length in zip(rows, lengths, strict=True)]
+
+    def agreed(self, value: Any) -> Any:
+        message = cloudpickle.dumps(value)
+        marks = self.gather((len(message), zlib.crc32(message)))
+        if len(set(marks)) == 1:
+            return value
+        words = np.zeros(marks[0][0] // 8 + 1, np.int64)
+        _filled(words.view(BYTE), b"" if self.rank else message)
+        self.add_up(words)
+        return cloudpickle.loads(words.data)
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import live_devices
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxboost.memory import aligned_zeros, shared_with_jax
@@ -32,14 +33,23 @@ class Outbox:
         if key not in self._calls:
             self._calls[key] = self._new_call(*key)
         renew_time_slice()
-        return np.asarray(self._calls[key]().addressable_data(0))
+        try:
+            return np.asarray(self._calls[key]().addressable_data(0))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:  # the second is from a program's later calls
+            raise RuntimeError(
+                "The connection to another process is lost: it has probably ended, and its log says why. Start all of "
+                "them again, with the last checkpoint as init_model."
+            ) from error
 
     def _new_call(self, n_bytes: int, summed_as: np.dtype) -> Callable[[], jax.Array]:
-        own, by_process = self._memory[None, :n_bytes].view(summed_as), _sharding("processes")
+        own, by_process = (
+            self._memory[None, :n_bytes].view(summed_as),
+            NamedSharding(_mesh(), PartitionSpec("processes")),
+        )
         with jax.enable_x64(True):
             local = shared_with_jax([own], *by_process.addressable_devices)
             every = jax.make_array_from_single_device_arrays((jax.process_count(), own.size), by_process, local)
-            return functools.partial(_program(every.shape, own.dtype), every)
+            return functools.partial(_program(every.shape, own.dtype, by_process), every)
 
 
 def _rounded(n_bytes: int) -> int:
@@ -49,18 +59,20 @@ def _rounded(n_bytes: int) -> int:
 
 
 @functools.cache
-def _sharding(*axes: str) -> NamedSharding:
+def _mesh() -> Mesh:
+    """A device of each process, once all have come this far."""
     one_each = {device.process_index: device for device in reversed(jax.devices("cpu"))}
-    mesh = Mesh(np.array([one_each[rank] for rank in sorted(one_each)]), ("processes",))
-    return NamedSharding(mesh, PartitionSpec(*axes))
+    devices = [one_each[rank] for rank in sorted(one_each)]
+    with live_devices(devices):  # gloo itself waits only 30 s for a process, which may still be reading its rows
+        return Mesh(np.array(devices), ("processes",))
 
 
 @functools.cache
-def _program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[jax.Array], jax.Array]:
+def _program(shape: tuple[int, ...], dtype: np.dtype, by_process: NamedSharding) -> Callable[[jax.Array], jax.Array]:
     """Bytes are gathered, and numbers are summed."""
 
     def collect(parts: jax.Array) -> jax.Array:
         return parts if dtype == BYTE else parts.sum(0, dtype, keepdims=True)
 
-    parts = jax.ShapeDtypeStruct(shape, dtype, sharding=_sharding("processes"))
-    return jax.jit(collect, out_shardings=_sharding()).lower(parts).compile()
+    parts = jax.ShapeDtypeStruct(shape, dtype, sharding=by_process)
+    return jax.jit(collect, out_shardings=NamedSharding(_mesh(), PartitionSpec())).lower(parts).compile()

@@ -106,7 +106,7 @@ class DeviceScores:
         return self.cluster.of_all(_total(self._n, *self._pass(passes.values, (), move)))
 
     def terms(self, move: Move | None = None) -> np.ndarray:
-        return np.asarray(self._pass(passes.values, (), move)[0])[: 1 if self.loss.coupled else self.loss.n, 0]
+        return np.array(self._pass(passes.values, (), move)[0])[: 1 if self.loss.coupled else self.loss.n, 0]
 
     def derive(self, kind: Hessian, treatment: str, dials: Dials, move: Move | None = None) -> Array:
         terms, self.grad, *curvatures = self._pass(passes.derivatives, (kind, treatment), move, np.stack(dials))

@@ -15,6 +15,7 @@ from jaxboost.objectives.loss import Context, Loss
 from jaxboost.objectives.row_programs import RowPrograms
 
 _SHARED_GROUP_ROWS = 2048
+_ROUNDING = 1e-5  # a loss may compute in float32
 _MOVES = 176  # scans are padded to this many moves, so that all share one program
 
 
@@ -31,7 +32,7 @@ def joined(parts: list[Targets]) -> Targets:
 
 
 class Sample:
-    """Every process holds the same sample. Its methods take the scores of this process's `rows`.
+    """Every process holds the same sample and gets the same answers. Methods take the scores of its own `rows`.
 
     Coupled rows are not sampled, except that processes share only some whole groups. A sample that is
     ``for_scans``, which try hundreds of moves for each output, is smaller with many outputs.
@@ -63,12 +64,27 @@ class Sample:
 
     def scan(self, moves: np.ndarray, scores: np.ndarray, context: Context) -> np.ndarray:
         """(C, rows): the terms at the ``scores`` plus each of the (C, K) moves."""
-        return self._for_each(passes.moved, moves, -(-len(moves) // _MOVES) * _MOVES, scores, context)
+        size = -(-len(moves) // _MOVES) * _MOVES
+        return self._cluster.agreed(self._for_each(passes.moved, moves, size, scores, context))
 
     def surroundings(self, scores: np.ndarray, reach: np.ndarray, context: Context) -> np.ndarray:
         """(5, rows, K): see `passes.surroundings`."""
         each = self._for_each(passes.surroundings, np.eye(len(reach), dtype=bool), len(reach), scores, reach, context)
-        return np.ascontiguousarray(each.transpose(2, 0, 1)).transpose(0, 2, 1)  # NumPy is fast along adjacent rows
+        by_row = np.ascontiguousarray(each.transpose(2, 0, 1))  # NumPy is fast along adjacent rows
+        return self._cluster.agreed(by_row).transpose(0, 2, 1)
+
+    def require_one_loss(self, scores: np.ndarray) -> None:
+        """Refuse processes whose losses give different values on these same rows."""
+        if self._cluster.size == 1:
+            return
+        terms = self._for_each(passes.moved, np.zeros((1, self.loss.k)), 1, scores, self.loss.context())
+        first, *others = self._cluster.gather(np.abs(terms[np.isfinite(terms)]).sum())
+        for rank, other in enumerate(others, 1):
+            if abs(other - first) > _ROUNDING * (first + 1e-9 * self.weight.sum()):
+                raise ValueError(
+                    f"The loss {self.loss.objective.name} gives other values in process {rank} than in process 0, on "
+                    "the same rows. Give it the same constants in each: not ones worked out from a process's own rows."
+                )
 
     def outputs_are_coupled(self, scores: np.ndarray, context: Context) -> bool:
         """Whether the full Hessian should pay: the rows tie their outputs together, and pin them jointly."""

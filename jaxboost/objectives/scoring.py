@@ -110,7 +110,7 @@ class Scorer:
 
     def _one(self, each: Metric, pred: np.ndarray, params: Any) -> float:
         if each.scope == "all":
-            return self._on_all(each, np.concatenate(self._cluster.gather(pred)), params)
+            return self._cluster.agreed(self._on_all(each, np.concatenate(self._cluster.gather(pred)), params))
         if each.name not in self._compiled:
             fn = each.fn if pred.ndim <= 2 else _reshaping(each.fn, pred.shape[1:])
             width = None if pred.ndim == 1 else int(np.prod(pred.shape[1:]))

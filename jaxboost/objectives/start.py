@@ -120,6 +120,7 @@ class Start:
         return (self._raw[rows] if len(self._raw) > 1 else self._raw.repeat(len(rows), axis=0)) + self.base
 
     def _checked_terrain(self) -> Terrain:
+        self._scanned.require_one_loss(self._at(self._scanned))
         diagnosis.require_trainable(self.scores, self._scanned)
         guess = Terrain.assumed(np.full(self.loss.k, self._hints()[1] / 64))
         return survey(self.sample, self._at(self.sample), guess, self.scores.context, blind=True)

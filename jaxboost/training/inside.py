@@ -30,7 +30,8 @@ def train_with_inside_rows(job: Job, settings: Settings) -> Model:
     try:
         Loop([refit], loop.n_kept, None, calibration).run()
     except KeyboardInterrupt as interrupt:
-        interrupt.model = loop.model()  # type: ignore[attr-defined]  # it has all the rounds, unlike the refit
+        # The folds have all the rounds, unlike the refit.
+        interrupt.model = loop.model(alone=True)  # type: ignore[attr-defined]
         raise
     calibration.keep_in_domain(refit)
     if "params" in job.loss.names and refit.rounds and job.settings.step != "newton":

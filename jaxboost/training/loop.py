@@ -74,7 +74,7 @@ class Loop:
         except KeyboardInterrupt as interrupt:
             self._clear()  # a round may have been half taken in
             self._catch_up()
-            interrupt.model = self.model()  # type: ignore[attr-defined]
+            interrupt.model = self.model(alone=True)  # type: ignore[attr-defined]
             interrupt.add_note("The rounds so far are this exception's `model`: at a prompt, sys.last_value.model.")
             raise
         finally:
@@ -92,9 +92,16 @@ class Loop:
         return history
 
     def model(
-        self, member: int | None = None, n_rounds: int | None = None, shares: dict[Booster, float] | None = None
+        self,
+        member: int | None = None,
+        n_rounds: int | None = None,
+        shares: dict[Booster, float] | None = None,
+        alone: bool = False,
     ) -> Model:
-        """One booster's model, or the mean of all, or a blend by ``shares`` of boosters that may be another loop's."""
+        """One booster's model, or the mean of all, or a blend by ``shares`` of boosters that may be another loop's.
+
+        Every process must ask for it, unless this one does so ``alone``.
+        """
         job, prior = self._job, self._job.prior
         own = self.boosters if member is None else self.boosters[member : member + 1]
         shares = shares or dict.fromkeys(own, 1 / len(own))
@@ -111,6 +118,9 @@ class Loop:
         stacked = [jax.tree.map(lambda *rounds: np.stack(rounds), *rounds) for rounds in by_booster]
         params = jax.tree.map(lambda *members: np.mean(members, axis=0), *stacked)
         base = np.mean([booster.origin.base for booster in boosters], axis=0)
+        if not alone:
+            leaves, structure = jax.tree.flatten((forest, base, params))
+            forest, base, params = jax.tree.unflatten(structure, job.engine.cluster.agreed(leaves))
         if prior is not None:
             forest, base = Forest.concatenate([prior.forest, forest]), prior.base
             params = jax.tree.map(lambda old, new: np.concatenate([old, new[1:]]), prior.params, params)
@@ -187,7 +197,7 @@ class Loop:
             self.interrupted = any(cluster.gather(any(map(_is_true, answers))))
 
     def _snapshot(self, n_rounds: int) -> Model:
-        model = self.model(n_rounds=n_rounds)
+        model = self.model(n_rounds=n_rounds, alone=True)
         for series in model.history.values():
             for values in series.values():
                 del values[model.n_estimators :]

@@ -1,10 +1,13 @@
 """One process of the distributed tests: python distributed_worker.py SCENARIO PORT RANK SIZE FOLDER."""
 
+import itertools
 import os
 import pickle
 import signal
 import sys
+import time
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +15,19 @@ import numpy as np
 import pandas as pd
 
 import jaxboost as jb
+from jaxboost.cluster import Processes
+from jaxboost.training.booster import Booster
+
+EXCHANGED = [
+    (0, "i4"),
+    (1, "f8"),
+    (2044, "i4"),
+    (2045, "i4"),
+    (70_001, "i4"),
+    (1023, "f8"),
+    (40_000, "i8"),
+    (40_000, "f8"),
+]
 
 
 def squared(pred, y):
@@ -38,6 +54,10 @@ def centred(pred, y, mask):
     return jnp.sum((residual - residual.mean(where=mask)) ** 2, where=mask)
 
 
+def noisy(pred, y, key):
+    return (pred - y + 0.1 * jax.random.normal(key)) ** 2
+
+
 def worst(pred, y):
     return np.abs(pred - y).max()
 
@@ -48,6 +68,7 @@ FITS = {
     "gaussian": (gaussian, {}),
     "params": (scaled, {}),
     "group": (centred, {}),
+    "key": (noisy, {}),
     "xla": (squared, {"max_depth": 2, "n_estimators": 5}),
 }
 
@@ -77,12 +98,21 @@ def shard(rank, size):
 
 
 def train_all(rank, size, folder):
+    if size == 3 and rank == 1:  # later than gloo would wait
+        time.sleep(35)
     models = {name: fit(name, shard(rank, size), distributed=True) for name in FITS}
     models["inside"] = fit("squared", shard(rank, size), distributed=True, early_stopping_rounds=3, n_estimators=5)
     frame, y, _ = problem()
     rows = shard(rank, size)
     models["cv"] = jb.cv(squared, frame.iloc[rows], y[rows], folds=2, n_estimators=5, distributed=True).models[0]
-    return {name: (model.predict(frame), model.history) for name, model in models.items()}
+    # As on unlike machines, the loss and what is worked out from its sums differ in the last bits.
+    off, rate = 1 + rank * 2.0**-50, Booster._rate
+    with mock.patch.object(Booster, "_rate", lambda *given: off * rate(*given)):
+        unlike = jb.train(
+            lambda pred, y: off * l1(pred, y), frame.iloc[rows], y[rows], n_estimators=9, distributed=True
+        )
+    models["unlike"] = unlike
+    return {name: (model.predict(frame), model.history) for name, model in models.items()}, exchanges(rank, size)
 
 
 def fail_on_one(rank, size, folder):
@@ -92,6 +122,9 @@ def fail_on_one(rank, size, folder):
     def raising(state):
         raise OSError("the disk is full")
 
+    def schedule(iteration):
+        return -1.0 if odd and iteration == 3 else 0.1
+
     cases = {
         "nan": (squared, frame, np.where(odd, np.nan, y), {}),
         "columns": (squared, frame.rename(columns={"a": "z"} if odd else {}), y, {}),
@@ -99,16 +132,51 @@ def fail_on_one(rank, size, folder):
         "typo": (squared, frame, y, {"max_dept": 3} if odd else {}),
         "domain": (lambda pred, y: (pred - jnp.log(y)) ** 2, frame, np.abs(y) * (-1 if odd else 1), {}),
         "callback": (squared, frame, y, {"callbacks": [raising] if odd else None}),
+        "schedule": (squared, frame, y, {"learning_rate": schedule}),
+        "constant": (lambda pred, y: (pred - y - odd) ** 2, frame, y, {}),
         "group": (centred, jb.Dataset(frame, y, group=group % 2), None, {}),
         "all": (jb.objective(lambda pred, y: jnp.mean((pred - y) ** 2), scope="all"), frame, y, {}),
     }
     messages = {}
     for name, (loss, features, targets, settings) in cases.items():
         try:
-            jb.train(loss, features, targets, n_estimators=2, distributed=True, **settings)
+            jb.train(loss, features, targets, n_estimators=5, distributed=True, **settings)
         except Exception as error:
             messages[name] = str(error)
-    return messages
+    return messages | {"interrupted": interrupted(frame, y, odd)}
+
+
+def interrupted(frame, y, is_pressed):
+    """The predictions of the model that a Ctrl-C in the middle of a tree leaves."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+    add_up, calls = Processes.add_up, itertools.count()
+
+    def pressing(self, *arrays, more=False):
+        if more and next(calls) == 20 and is_pressed:
+            signal.raise_signal(signal.SIGINT)
+        add_up(self, *arrays, more=more)
+
+    with mock.patch.object(Processes, "add_up", pressing):
+        try:
+            jb.train(squared, frame, y, n_estimators=50, distributed=True)
+        except KeyboardInterrupt as interrupt:
+            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+            return interrupt.model.n_estimators, interrupt.model.predict(problem()[0]).tolist()
+
+
+def exchanges(rank, size):
+    """Sums and gathers of sizes around a packet's, and around that at which a reduction takes over."""
+    cluster, results = Processes(), []
+    with cluster.together():
+        for n, dtype in EXCHANGED:
+            parts = np.array_split(numbers(n, dtype, rank), 3)
+            cluster.add_up(*parts)
+            results.append((np.concatenate(parts), cluster.gather("é" * (n * rank)), cluster.agreed([rank] * n)))
+    return results
+
+
+def numbers(n, dtype, rank):
+    return (1e6 * np.random.default_rng([n, rank]).normal(size=n)).astype(dtype)
 
 
 def die_midway(rank, size, folder):

@@ -15,7 +15,7 @@ import jaxboost as jb
 worker = pytest.importorskip("distributed_worker")
 
 
-def launch(scenario, size, folder):
+def launch(scenario, size, folder, meanwhile=None):
     """Each process's exit status and output."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -31,37 +31,43 @@ def launch(scenario, size, folder):
         for command, log in zip(commands, logs, strict=True):
             with log.open("w") as output:
                 processes.append(subprocess.Popen(command, env=environment, stdout=output, stderr=output))
+        if meanwhile:
+            meanwhile()
         return [(process.wait(timeout=400), log.read_text()) for process, log in zip(processes, logs, strict=True)]
     finally:
         for process in processes:
             process.kill()
 
 
-def results(scenario, size, folder):
-    for status, output in launch(scenario, size, folder):
+def results(scenario, size, folder, meanwhile=None):
+    for status, output in launch(scenario, size, folder, meanwhile):
         assert status == 0, output[-3000:]
     return [pickle.loads((folder / f"{scenario}{rank}").read_bytes()) for rank in range(size)]
 
 
 @functools.cache
-def alone(name):
-    return worker.fit(name, slice(None)).history["train"]
+def alone():
+    return {name: worker.fit(name, slice(None)).history["train"] for name in worker.FITS}
 
 
 @pytest.mark.parametrize("size", [2, 3])
 def test_processes_agree_with_each_other_and_with_one(size, tmp_path):
-    expected = {name: alone(name) for name in worker.FITS}
-    first, *others = results("train_all", size, tmp_path)
+    (first, *others), exchanges = zip(*results("train_all", size, tmp_path, alone), strict=True)
     for name, (predictions, history) in first.items():
         for other in others:
             np.testing.assert_array_equal(other[name][0], predictions)
             assert other[name][1] == history
-    for name, series in expected.items():
-        tolerance = 0.05 if name == "group" else 0.005  # its curvature is a random estimate, drawn per process
+    for name, series in alone().items():
+        tolerance = 0.05 if name in ("group", "key") else 0.005  # each process has its own random draws
         assert first[name][1]["train"]["loss"][-1] == pytest.approx(series["loss"][-1], rel=tolerance), name
     errors = np.abs(first["squared"][0] - worker.problem()[1])
     assert first["squared"][1]["train"]["worst"][-1] == pytest.approx(errors.max())
     assert first["squared"][1]["train"]["l1"][-1] == pytest.approx(errors.mean())
+    for own in exchanges:
+        for (n, dtype), (total, gathered, agreed) in zip(worker.EXCHANGED, own, strict=True):
+            np.testing.assert_array_equal(total, sum(worker.numbers(n, dtype, rank) for rank in range(size)))
+            assert gathered == ["é" * (n * rank) for rank in range(size)]
+            assert agreed == [0] * n
 
 
 def test_an_error_on_one_process_is_raised_on_all(tmp_path):
@@ -72,16 +78,23 @@ def test_an_error_on_one_process_is_raised_on_all(tmp_path):
         "typo": "max_dept",
         "domain": "in process 1",
         "callback": "the disk is full",
+        "schedule": "-1.0 in round 3",
+        "constant": "other values in process 1",
         "group": "several processes",
         "all": 'scope="all"',
     }
-    for messages in results("fail_on_one", 2, tmp_path):
-        for name, word in words.items():
-            assert word in messages[name]
+    first, second = results("fail_on_one", 2, tmp_path)
+    for name, word in words.items():
+        assert word in first[name]
+        assert word in second[name]
+    assert first["interrupted"] == second["interrupted"]
+    assert first["interrupted"][0] == 3
 
 
 def test_a_killed_process_ends_the_other_and_the_run_resumes(tmp_path):
-    assert all(status != 0 for status, _ in launch("die_midway", 2, tmp_path))
+    survivor, killed = launch("die_midway", 2, tmp_path)
+    assert survivor[0] != 0 != killed[0]
+    assert "last checkpoint as init_model" in survivor[1]
     for n_saved, resumed, uninterrupted in results("resume", 2, tmp_path):
         assert n_saved == 10
         np.testing.assert_array_equal(resumed, uninterrupted)
