@@ -73,6 +73,10 @@ class Tree(NamedTuple):
     # within any one positive multiple of them, make a monotone tree.
     bounds: Array | None
 
+    def copy_of(self, nodes: slice) -> "Tree":
+        """Those nodes, in arrays of their own."""
+        return Tree(*[None if array is None else array[nodes].copy() for array in self])
+
 
 class Learner(Protocol):
     """Grows trees on the training bins that it was built with."""

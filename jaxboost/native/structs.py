@@ -12,7 +12,7 @@ import inspect
 import operator
 import typing
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -144,6 +144,11 @@ class Struct:
             elif isinstance(value, Struct):
                 arrays[name], value = value, value.address
             setattr(memory, name, value)
+
+    def point_to_each(self, name: str, structs: Sequence["Struct"]) -> None:
+        """Give a field the addresses of structs, which it keeps alive."""
+        self.update(**{name: [each.address for each in structs]})
+        self.__dict__[f"_{name}"] = structs
 
     def allocate(self, **sizes: int) -> None:
         """Point fields at new arrays of zeros."""

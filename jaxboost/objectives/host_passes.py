@@ -83,6 +83,11 @@ class HostPasses:
         """``more`` are the arguments after the scores."""
         return self._programs.find(which.fn, which.options, (*more, self._context), which.careful)
 
+    def loop_program(self, which: Pass, more: Sequence[np.ndarray]) -> Program | None:
+        """The same, if there are enough rows for a `loop` with it."""
+        program = self.program(which, more)
+        return program if program is not None and self.loss.n >= program.lanes else None
+
     def loop(self, program: Program, more: Sequence[np.ndarray], out: Sequence[Any], adder: Adder) -> RowLoop:
         """It sees later writes to ``more``. Results go to the arrays in ``out``, or nowhere if that has None."""
         if self._copies is None:

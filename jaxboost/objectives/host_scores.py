@@ -57,8 +57,8 @@ class HostScores:
         return float(self.cluster.of_all(self._run(VALUES, move))[0])
 
     def terms(self, move: Move | None = None) -> np.ndarray:
-        terms, program = np.empty(self.loss.n), self._passes.program(VALUES, ())
-        if program is not None and self.loss.n >= program.lanes:
+        terms = np.empty(self.loss.n)
+        if program := self._passes.loop_program(VALUES, ()):
             self._passes.loop(program, (), [terms], row_kernels.NO_ADDER).run(move)
         else:
             self._passes.fill(VALUES, move, (), [terms])
@@ -147,8 +147,7 @@ class HostScores:
         else:
             out = [*self._derivative_arrays(*which.options)]
             adder = row_kernels.size_adder(k, out[1].shape[1])
-        program = self._passes.program(which, more)
-        if program is not None and n >= program.lanes:
+        if program := self._passes.loop_program(which, more):
             return self._passes.loop(program, more, [None, *out], adder), None
         filled = [self._terms, *(np.empty((n, k)) if array is None else array for array in out)]
         return RowLoop(self._passes.rows, None, (), [*map(Operand.by_row, filled)], adder), filled

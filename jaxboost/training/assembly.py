@@ -24,8 +24,7 @@ class Grown(NamedTuple):
         if stop - start == len(self.sizes):
             return self
         nodes = slice(sum(self.sizes[:start]), sum(self.sizes[:stop]))
-        tree = Tree(*[None if array is None else array[nodes] for array in self.tree])
-        return self._replace(tree=tree, values=self.values[nodes], sizes=self.sizes[start:stop])
+        return self._replace(tree=self.tree.copy_of(nodes), values=self.values[nodes], sizes=self.sizes[start:stop])
 
 
 def first_trees(grown: Sequence[Grown], n_trees: int) -> Iterator[Grown]:

@@ -114,9 +114,10 @@ class Booster:
         self._schedule = functools.cache(lambda iteration: rate(iteration)) if callable(rate) else lambda _: rate
         is_fixed = not (job.loss.changing or "params" in job.loss.names or settings.metrics)
         every_round = [outputs[0] not in self._slow for outputs, _ in self._kinds]
-        can_stride = is_fixed and sum(every_round) == 1 and job.engine.cluster.size == 1
+        is_local = job.engine.cluster.size == 1 and isinstance(self._scores, HostScores)
+        can_stride = is_fixed and is_local and sum(every_round) == 1
         self._striding = every_round.index(True) if can_stride else None  # the kind of tree
-        if can_stride and isinstance(self._scores, HostScores):
+        if can_stride:
             compile_stride()
         self.valid_factor = np.ones(job.k)  # the share of each tree that the validation scores get: see `Calibration`
         params = job.prior.loss_params if job.prior else job.objective.params

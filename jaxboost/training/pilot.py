@@ -13,6 +13,7 @@ from jaxboost.training.folds import Folds, Plan
 _TRIAL_RATE, _TRIAL_ROUNDS, _TRIAL_FOLDS = 0.4, 80, 2
 _TRIAL_PATIENCE, _CALIBRATING_PATIENCE = 10, 26  # a scale takes a few corrections to settle
 _SHALLOW, _DEEP, _ROWS_FOR_DEEP = 4, 11, 8000
+_DEEP_MARGIN = 0.01  # of a trial's gain: deep trees learn sooner, and a smaller lead does not last
 _LEAST_DRIFT, _MOST_DOUBT = 0.1, 4.0  # in reaches
 _SLOW_LEAF_ROWS, _SMALL_ROWS = 100, 3000  # a slow output's trees are shallow, and on a small table rarer still
 _NOISY_ROUNDS = 16  # a trial that peaks by then has met more noise than signal
@@ -62,13 +63,12 @@ def _best_trial(folds: Folds) -> _Trial:
         if folds.n_rows < _SMALL_ROWS:  # a learned scale on so few rows makes a race of depths a lottery
             return best
     if job.settings.max_depth is job.settings.max_leaves is None:
-        trials = [
-            best,
-            _trial(folds, best.slow, max_depth=_SHALLOW, random_thresholds=4 * filled(job).random_thresholds),
-        ]
-        if best.loss < trials[1].loss and folds.n_rows >= _ROWS_FOR_DEEP:
-            trials.append(_trial(folds, best.slow, max_depth=_DEEP))
-        best = min(trials, key=lambda trial: trial.loss)
+        shallow = _trial(folds, best.slow, max_depth=_SHALLOW, random_thresholds=4 * filled(job).random_thresholds)
+        if shallow.loss < best.loss:
+            return shallow
+        if best.loss < shallow.loss and folds.n_rows >= _ROWS_FOR_DEEP:
+            deep = _trial(folds, best.slow, max_depth=_DEEP)
+            return deep if deep.loss < best.loss - _DEEP_MARGIN * best.gain else best
     return best
 
 

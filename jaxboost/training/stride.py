@@ -165,7 +165,8 @@ def compile_stride() -> None:
 def parts_of(step: NewtonStep, outputs: np.ndarray, learner: Any, valid: Any) -> Parts | None:
     """Call it after a round of such a tree. None if some part of that round had no machine code."""
     scores = step.scores
-    if not isinstance(scores, HostScores) or scores.loss.n < _LANES or step.kind == "full" or learner.state.is_monotone:
+    assert isinstance(scores, HostScores)
+    if scores.loss.n < _LANES or step.kind == "full" or learner.state.is_monotone:
         return None
     derive, validate = scores.whole_loop(scores.last), None if valid is None else valid.whole_loop(VALUES)
     if derive is None or (valid is not None and validate is None):
@@ -194,8 +195,9 @@ class Stride:
         if not self.is_possible:
             return
         sources = [array for array in (*parts.nodes, s.values) if array is not None]
-        self._copies = [np.empty((_LONGEST * size, *array.shape[1:]), array.dtype) for array in sources]
-        fields = [(*map(data_address, pair), pair[0][:1].nbytes) for pair in zip(sources, self._copies)]
+        copies = [np.empty((_LONGEST * size, *array.shape[1:]), array.dtype) for array in sources]
+        fields = [(*map(data_address, pair), pair[0][:1].nbytes) for pair in zip(sources, copies)]
+        self._trees, self._values = Tree._make([*copies[:-1], None]), copies[-1]
         s.update(fields=fields, n_fields=len(fields))
 
     def most_rounds(self) -> int:
@@ -216,8 +218,8 @@ class Stride:
         self._team.run(address_of(_run), s, len(seeds))
         step.resume(s.total, bool(s.is_refused))
         sizes = s.sizes[: s.n_done].tolist()
-        *nodes, values = (array[: sum(sizes)].copy() for array in self._copies)
-        grown = Grown(Tree(*nodes, None), values, self._outputs, step.gain_unit, sizes)  # type: ignore[call-arg]
+        nodes = slice(sum(sizes))
+        grown = Grown(self._trees.copy_of(nodes), self._values[nodes].copy(), self._outputs, step.gain_unit, sizes)
         return grown, s.totals[: 2 * s.n_done].reshape(-1, 2).tolist()
 
     def _link_programs(self, size: int) -> bool:

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from jaxboost.learner.cpu.search import inherited_span
 from jaxboost.learner.cpu.state import State, scratch_of
-from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS
+from jaxboost.learner.cpu.vectors import BLOCK, INTEGERS, integers_at
 from jaxboost.native.jobs import Member, lock, unlock
 from jaxboost.native.structs import call, callee, clear
 from jaxboost.simd import shuffle, splat
@@ -76,7 +76,7 @@ def _cumulate(typing_context, planes, plane, cells, n_cells, n_lanes, keep, widt
                     lane = builder.add(first_lane, _index(i))
                     with builder.if_then(builder.icmp_signed("<", lane, n_lanes), likely=True):
                         place = builder.gep(planes, [builder.add(builder.mul(lane, plane), first_bin)])
-                        target = builder.bitcast(place, INTEGERS.as_pointer())
+                        target = integers_at(builder, place)
                         kept = builder.and_(builder.load(target), splat(builder, keep, BLOCK))
                         builder.store(builder.add(kept, vector), target)
 

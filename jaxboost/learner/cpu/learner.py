@@ -71,8 +71,7 @@ class CpuLearner:
                 s.stage = START
             elif s.is_distributed:
                 _sum_over_processes(s, self._cluster)
-        m = s.n_nodes
-        return Tree(*[None if array is None else array[:m].copy() for array in self.nodes]), s.leaf
+        return self.nodes.copy_of(slice(s.n_nodes)), s.leaf
 
     def route(self, tree: Tree, bins: Bins) -> np.ndarray:
         """The node id of each row's leaf, for other rows with the same binning."""

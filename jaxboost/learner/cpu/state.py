@@ -218,6 +218,6 @@ def give_scratches(s: State, n_threads: int) -> list[Scratch]:
     scratches = [Scratch(rank=rank) for rank in range(n_threads)]
     for w in scratches:
         w.allocate(bins=s.shard_rows)
-    s.update(n_threads=n_threads, scratches=[w.address for w in scratches])
-    vars(s)["kept"] = scratches
+    s.n_threads = n_threads
+    s.point_to_each("scratches", scratches)
     return scratches

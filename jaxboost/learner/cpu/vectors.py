@@ -122,7 +122,7 @@ def _side_loader(vector):
         """The next `BLOCK` int32 plus ``added``, and what each lacks to ``total``."""
 
         def generate(context, builder, signature, args):
-            block = builder.load(_integers_at(builder, args[0]), align=4)
+            block = builder.load(integers_at(builder, args[0]), align=4)
             left = builder.add(block, splat(builder, args[1], BLOCK))
             sides = left, builder.sub(splat(builder, args[2], BLOCK), left)
             floats = [builder.sitofp(side, context.get_value_type(vector)) for side in sides]
@@ -137,7 +137,7 @@ load_sides = _side_loader(_narrow)
 load_wide_sides = _side_loader(_wide)
 
 
-def _integers_at(builder, pointer):
+def integers_at(builder, pointer):
     return builder.bitcast(pointer, INTEGERS.as_pointer())
 
 
@@ -146,7 +146,7 @@ def subtract(typing_context, target, source):
     """``target[:BLOCK] -= source[:BLOCK]``, for int32."""
 
     def generate(context, builder, signature, args):
-        target, source = (_integers_at(builder, pointer) for pointer in args)
+        target, source = (integers_at(builder, pointer) for pointer in args)
         builder.store(builder.sub(builder.load(target, align=4), builder.load(source, align=4)), target, align=4)
 
     return types.none(target, source), generate
@@ -161,7 +161,7 @@ def gather(typing_context, target, source, positions):
         for i in map(cgutils.int32_t, range(BLOCK)):
             position = builder.load(builder.gep(args[2], [i]))
             block = builder.insert_element(block, builder.load(builder.gep(args[1], [position])), i)
-        builder.store(block, _integers_at(builder, args[0]), align=4)
+        builder.store(block, integers_at(builder, args[0]), align=4)
 
     return types.none(target, source, positions), generate
 
@@ -171,7 +171,7 @@ def is_either(typing_context, pointer, a, b):
     """Whether each of the next `BLOCK` int32 is ``a`` or ``b``."""
 
     def generate(context, builder, signature, args):
-        block, bits = builder.load(_integers_at(builder, args[0]), align=4), ir.IntType(BLOCK)
+        block, bits = builder.load(integers_at(builder, args[0]), align=4), ir.IntType(BLOCK)
         matches = builder.or_(*(builder.icmp_signed("==", block, splat(builder, x, BLOCK)) for x in args[1:]))
         return builder.icmp_signed("==", builder.bitcast(matches, bits), bits(-1))
 
