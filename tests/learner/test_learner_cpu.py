@@ -85,6 +85,20 @@ def test_processes_grow_the_tree_of_all_their_rows(problem, spec):
     assert n_sums <= 2 + (spec.max_leaves or spec.max_depth)
 
 
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_a_table_summed_by_stretches_gives_the_tree_of_its_small_parts(n_threads):
+    rng, n, spec = np.random.default_rng(0), 600_000, TreeSpec(max_depth=4)
+    codes = rng.integers(0, 70, (4, n))
+    grad = np.round(8 * (np.sin(codes[0] / 9) * (codes[1] - 30) / 20 + rng.normal(size=n)))
+    bins, d = make_bins(codes, [71] * 4), make_derivatives(grad, rng.integers(1, 5, n), in_sample=np.ones(n, bool))
+    learner, parts = CpuLearner(bins, None, spec, n_threads), np.array_split(np.arange(n), 3)
+    tree, leaf = learner.grow(d)
+    assert learner.state.n_pieces[3:7].max() > 1
+    grown, _ = grow_in_parts(lambda rows, cluster: CpuLearner(bins.take(rows), None, spec, 1, cluster), d, parts)
+    assert_same_tree(tree, grown[0][0])
+    np.testing.assert_array_equal(leaf, leaves(tree, codes, bins.binning))
+
+
 def test_the_most_bins_and_many_outputs():
     rng = np.random.default_rng(0)
     codes, n_bins = rng.integers(0, [[65_536], [65_535], [3]], (3, 500)), [65_536, 65_536, 3]

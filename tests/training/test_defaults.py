@@ -148,3 +148,11 @@ def test_a_scale_does_not_collapse_on_a_target_with_few_values(table, split):
     X, y = wine.drop(columns="target").to_numpy(float), wine.target.to_numpy(float)
     loss = jb.objective(lambda pred, y: ((y - pred[0]) / jnp.exp(pred[1])) ** 2 / 2 + pred[1], n_outputs=2)
     assert jb.train(loss, X[~is_test], y[~is_test]).predict(X)[:, 1].min() > np.log(y.std() / 4)
+
+
+def test_deep_trees_need_a_clear_lead(table):
+    letter = table("letter")
+    X, y = letter.drop(columns="target"), np.unique(letter.target, return_inverse=True)[1]
+    test, train = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 5])
+    chances = jb.train(jb.losses.softmax(26), X.iloc[train], y[train]).predict(X.iloc[test])
+    assert -np.log(chances[np.arange(len(test)), y[test]]).mean() < 0.07  # depth 11 barely wins its trial, for 0.081
