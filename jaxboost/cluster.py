@@ -10,7 +10,6 @@ import contextlib
 import signal
 import struct
 import threading
-import traceback
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -25,7 +24,7 @@ from jaxboost.scheduling import libraries_yield, own_cores
 _PACKET, _TAIL = 2**13, struct.Struct("qq")  # bytes, of which the last give the kind of exchange and its length
 _BODY = _PACKET - _TAIL.size
 _SUM, _GATHER, _FAILURE, _END = range(4)
-_PORTABLE_ERRORS = KeyboardInterrupt, ValueError, TypeError, MemoryError
+_PORTABLE_ERRORS = KeyboardInterrupt, ValueError, TypeError, MemoryError, OSError  # and our own
 _SURPLUS_BYTES = 2**18  # fetching every process's array takes half the steps of a reduction, but may move more
 
 
@@ -155,8 +154,11 @@ class Processes(Cluster):
         return rows, lengths
 
     def _report(self, error: BaseException) -> None:
-        portable = next((kind for kind in _PORTABLE_ERRORS if isinstance(error, kind)), RuntimeError)
-        text = "".join(traceback.format_exception_only(error)).strip()[: _BODY // 5]  # a letter takes up to 4 bytes
+        kinds = type(error).__mro__
+        portable = next(
+            (k for k in kinds if k in _PORTABLE_ERRORS or k.__module__.startswith("jaxboost.")), RuntimeError
+        )
+        text = f"{kinds[0].__name__}: {error}".removesuffix(": ")[: _BODY // 5]  # a letter takes up to 4 bytes
         self._send(_FAILURE, _filled(self._packet, cloudpickle.dumps((portable, text))))
 
     def _send(self, kind: int, length: int) -> tuple[np.ndarray, tuple[int, ...], tuple[int, ...]]:

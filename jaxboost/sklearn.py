@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from jaxboost import losses
+from jaxboost.cluster import Cluster, join
 from jaxboost.data.columns import read_weight
 from jaxboost.data.dataset import Dataset
 from jaxboost.objectives import links
@@ -85,20 +86,23 @@ class _JaxBoost(BaseEstimator):
 
         In a search, pass ``extras`` as a table: scikit-learn slices tables and arrays, but not a dict.
         """
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if (X_val is None) != (y_val is None) or (X_val is not None and self.valid is not None):
-            raise ValueError("To validate on rows of your own, give both X_val and y_val, and leave `valid` unset.")
-        y = self._read_targets(y, learn=True)
-        data = self._dataset(X, y, sample_weight, offset=offset, group=group, extras=extras)
         settings = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
         settings = {name: value for name, value in settings.items() if name not in ("loss", "class_weight")}
-        if X_val is not None:
-            columns = dict(offset=offset_val, group=group_val, extras=extras_val)
-            settings["valid"] = self._dataset(X_val, self._read_targets(y_val), sample_weight_val, **columns)
+        cluster = join(self.distributed)
+        with cluster.together():
+            if y is None:
+                raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            if (X_val is None) != (y_val is None) or (X_val is not None and self.valid is not None):
+                raise ValueError("To validate on rows of your own, give both X_val and y_val, and leave `valid` unset.")
+            y = self._read_targets(y, learn_with=cluster)
+            data = self._dataset(X, y, sample_weight, offset=offset, group=group, extras=extras)
+            if X_val is not None:
+                columns = dict(offset=offset_val, group=group_val, extras=extras_val)
+                settings["valid"] = self._dataset(X_val, self._read_targets(y_val), sample_weight_val, **columns)
+            loss = self._objective(data)
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = int(self.random_state.randint(2**31 - 1))
-        self.model_ = train(self._objective(data), data, **settings)
+        self.model_ = train(loss, data, **settings)
         return self
 
     @property
@@ -130,7 +134,7 @@ class _JaxBoost(BaseEstimator):
             self.loss_kwargs = {**(self.loss_kwargs or {}), **nested}
         return self
 
-    def _read_targets(self, y: Any, learn: bool = False) -> np.ndarray:
+    def _read_targets(self, y: Any, learn_with: Cluster | None = None) -> np.ndarray:
         return np.asarray(y)
 
     def _dataset(self, X: Any, y: Any, weight: Any, **columns: Any) -> Dataset:
@@ -251,16 +255,22 @@ class JaxBoostClassifier(ClassifierMixin, _JaxBoost):
         """The accuracy of `predict`."""
         return accuracy_score(y, self.predict(X, offset=offset, extras=extras), sample_weight=sample_weight)
 
-    def _read_targets(self, y: Any, learn: bool = False) -> np.ndarray:
+    def _read_targets(self, y: Any, learn_with: Cluster | None = None) -> np.ndarray:
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
-        if learn:
-            self._encoder = LabelEncoder().fit(y)
-            self.classes_ = self._encoder.classes_
-            if len(self.classes_) < 2:
-                raise ValueError(f"A classifier needs two classes or more, but y has {len(self.classes_)} class(es).")
-            self._class_weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-        return self._encoder.transform(y)
+        if learn_with is not None:
+            own = np.unique(y, return_counts=True)
+            every = [each for each in learn_with.gather(own) if len(each[0])] or [own]  # an empty shard has any dtype
+            labels, counts = map(np.concatenate, zip(*every, strict=True))
+            self._encoder = LabelEncoder().fit(labels)
+            self.classes_ = classes = self._encoder.classes_
+            if len(classes) < 2:
+                raise ValueError(f"A classifier needs two classes or more, but y has {len(classes)} class(es).")
+            self._class_weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
+            if self.class_weight == "balanced":  # by the rows of all processes
+                sizes = np.bincount(self._encoder.transform(labels), counts)
+                self._class_weights = sizes.sum() / (len(sizes) * sizes)
+        return self._encoder.transform(y).astype(np.int64)
 
     def _dataset(self, X: Any, y: Any, weight: Any, **columns: Any) -> Dataset:
         if self.class_weight is not None:

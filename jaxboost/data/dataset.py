@@ -28,6 +28,10 @@ def _target(name: str, doc: str) -> Any:
     return property(lambda self: getattr(self.targets, name), doc=doc)
 
 
+def _alone(value: Any) -> list[Any]:
+    return [value]
+
+
 class Dataset:
     """Features, targets and the other per-row arguments, matched by position.
 
@@ -68,24 +72,43 @@ class Dataset:
         self._binned: dict[Any, tuple[Schema, Bins]] = {}
         self._last_like: tuple[Schema, Bins] | None = None
         self.group_ids: list[Level] | None = None
-        n = self._table.shape[0]
-        if group is not None:
-            group, self.group_ids = columns.read_ids(group, "group", n)
-        if group_weight is not None:
-            if self.group_ids is None:
-                raise ValueError("group_weight was given without group. Pass each row's group id as group.")
-            group_weight = columns.read_group_weight(group_weight, group, self.group_ids)
-        self.targets = Targets(
-            y=columns.read_y(y, n),
-            weight=columns.read_weight(weight, n),
-            offset=columns.read_offset(offset, n),
-            extras=columns.read_extras(extras, n),
-            group=group,
-            group_weight=group_weight,
-            cluster=group if cluster is None else columns.read_ids(cluster, "cluster", n)[0],
-        )
-        if "jax" not in sys.modules or not sys.modules["jax"].distributed.is_initialized():  # a shard may be empty
-            _require_rows(n, self._weighted_rows()[1])
+        is_shard = "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+        try:
+            n = self._table.shape[0]
+            if group is not None:
+                group, self.group_ids = columns.read_ids(group, "group", n)
+            if group_weight is not None:
+                if self.group_ids is None:
+                    raise ValueError("group_weight was given without group. Pass each row's group id as group.")
+                group_weight = columns.read_group_weight(group_weight, group, self.group_ids)
+            self.targets = Targets(
+                y=columns.read_y(y, n),
+                weight=columns.read_weight(weight, n),
+                offset=columns.read_offset(offset, n),
+                extras=columns.read_extras(extras, n),
+                group=group,
+                group_weight=group_weight,
+                cluster=group if cluster is None else columns.read_ids(cluster, "cluster", n)[0],
+            )
+        except (TypeError, ValueError) as error:
+            if not is_shard:
+                raise
+            self._fault = error
+        if not is_shard:  # which may be empty
+            self.require_rows()
+
+    @cached_property
+    def targets(self) -> Targets:
+        """Under ``jax.distributed``, bad input is raised at its first use, where `train` can tell the others."""
+        raise self._fault
+
+    def require_rows(self, gather: Gather = _alone, name: str = "X") -> None:
+        """Refuse it unless some process has a row that counts."""
+        n_rows, n_weighted = np.sum(gather((len(self), self._weighted_rows()[1])), axis=0)
+        if n_rows == 0:
+            raise ValueError(f"{name} has no rows, but at least one is required.")
+        if n_weighted == 0:
+            raise ValueError("Every row's weight is zero, but at least one weight must be positive.")
 
     @property
     def X(self) -> Any:
@@ -138,7 +161,7 @@ class Dataset:
             return self._bin(int(max_bin), categorical, n_threads, schema, gather, assign)
         key = (max_bin, assign, schema or tuple(map(repr, categorical)))  # repr tells the mask True from the position 1
         if key not in self._binned:
-            self._binned[key] = self._bin(int(max_bin), categorical, n_threads, schema, lambda value: [value], assign)
+            self._binned[key] = self._bin(int(max_bin), categorical, n_threads, schema, _alone, assign)
         return self._binned[key]
 
     def binned_like(self, schema: Schema, binning: Binning, n_threads: int = 1) -> Bins:
@@ -162,9 +185,13 @@ class Dataset:
         gather: Gather,
         assign: Assign | None,
     ) -> tuple[Schema, Bins]:
+        self.require_rows(gather)
         rows, n_rows = self._weighted_rows()
-        _require_rows(*np.sum(gather((len(self), n_rows)), axis=0))
-        schema = schema or infer_schema(self._table, rows, categorical, gather)
+        if schema is None:
+            table, first = self._table, gather(self._table.names)[0]
+            if table.names != first and sorted(table.names or ()) == sorted(first or ()):
+                table = read_table(self._X, first)
+            schema = infer_schema(table, rows, categorical, gather)
         data, n_threads = self._encoded(schema), self._threads(n_threads)
         binning = find_binning(data, rows, n_rows, schema, max_bin, n_threads, gather)
         if assign is not None and isinstance(data, np.ndarray):
@@ -199,10 +226,3 @@ def _as_keys(keys: Any) -> list[Any]:
     if hasattr(keys, "tolist"):
         keys = keys.tolist()
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
-
-
-def _require_rows(n_rows: int, n_weighted: int) -> None:
-    if n_rows == 0:
-        raise ValueError("X has no rows, but at least one is required.")
-    if n_weighted == 0:
-        raise ValueError("Every row's weight is zero, but at least one weight must be positive.")

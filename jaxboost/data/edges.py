@@ -15,7 +15,7 @@ MAX_BIN = 65_535
 WIDE = 4096  # a table with more columns shares a budget of bins among them
 BIN_BUDGET = 2**20
 _NONZEROS_PER_BIN = 16
-_FINER = 8  # summaries that are to be merged have this many intervals per bin
+_FINER = 8  # summaries that are to be merged have this many intervals per bin, and no fewer for fewer than 255 bins
 
 
 def find_binning(
@@ -25,7 +25,8 @@ def find_binning(
     nonzeros = gather(_count_nonzeros(data, rows) if schema.n_features > WIDE else None)
     limits = np.full(schema.n_features, max_bin) if nonzeros[0] is None else _share(np.sum(nonzeros, 0), max_bin)
     limits[schema.is_categorical] = 0
-    local = sketch(data, rows, n_rows, limits * (_FINER if len(nonzeros) > 1 else 1), n_threads)
+    finer = _FINER * (max(255 // max_bin, 1) if nonzeros[0] is None else 1)
+    local = sketch(data, rows, n_rows, limits * (finer if len(nonzeros) > 1 else 1), n_threads)
     return _binning(merge(gather(local), limits), schema)
 
 

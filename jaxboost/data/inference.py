@@ -37,7 +37,7 @@ def infer_schema(table: Table, rows: np.ndarray | None, categorical: Sequence[An
     for part in parts:
         if (part.names, part.n_features) != (parts[0].names, parts[0].n_features):
             first, other = (quote(p.names) if p.names else f"{p.n_features} unnamed ones" for p in (parts[0], part))
-            raise ValueError(f"Every process needs the same columns in one order, but got {first}; and {other}.")
+            raise ValueError(f"Every process needs the same columns, but got {first}; and {other}.")
     kinds, categories = list(plain.kinds), {}
     for j in sorted({j for part in parts for j in part.kinds}):
         found = {kind: example for part in parts for kind, example in part.kinds.get(j, {NUMERIC: 0}).items()}

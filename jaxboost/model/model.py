@@ -155,6 +155,7 @@ class Model:
             data = Dataset(*data)
         if not isinstance(data, Dataset):
             raise TypeError(f"evaluate takes a Dataset or a pair (X, y), but got {type(data).__name__}.")
+        data.require_rows()
         if loss is not None:
             return self.with_loss(loss).evaluate(data, metrics)
         if self.objective is None and not metrics:

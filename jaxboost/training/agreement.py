@@ -1,5 +1,8 @@
 """Check that the processes of a distributed fit were all asked for the same thing."""
 
+import re
+import zlib
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -8,27 +11,16 @@ import numpy as np
 
 from jaxboost.cluster import Cluster
 from jaxboost.data.dataset import Dataset
-from jaxboost.objectives.spec import Objective
+from jaxboost.model.model import Model
+from jaxboost.objectives.spec import Metric, Objective
 from jaxboost.training.settings import Settings
 
 _OWN = ("callbacks", "verbose", "n_jobs")  # each process may choose these
 
 
-def _described(value: Any) -> str:
-    """What can be compared of a setting: functions by name, and arrays by their contents."""
-
-    def leaf(value: Any) -> Any:
-        if hasattr(value, "n_estimators"):
-            return value.n_estimators, value.base.tolist()
-        if callable(value):
-            return getattr(value, "name", None) or getattr(value, "__name__", "a function")
-        return sorted(value, key=repr) if isinstance(value, set) else np.asarray(value).tolist()
-
-    return repr(jax.tree.map(leaf, value))
-
-
-def require_agreement(cluster: Cluster, objective: Objective, settings: Settings, data: Dataset, more: Any) -> None:
-    """``more`` describes the validation rows or the folds."""
+def require_agreement(
+    cluster: Cluster, objective: Objective, settings: Settings, data: Dataset, valid: Dataset | None, n_folds: int
+) -> None:
     if cluster.size == 1:
         return
     if objective.scope == "all":
@@ -36,14 +28,16 @@ def require_agreement(cluster: Cluster, objective: Objective, settings: Settings
             'A loss with scope="all" needs every row at once, so it cannot be used with distributed=True. '
             'Train in one process, or write it with scope="group" and keep each group in one process.'
         )
-    targets = data.targets
     facts = {field.name: getattr(settings, field.name) for field in fields(settings) if field.name not in _OWN}
     facts["device"] = settings.device if isinstance(settings.device, str) else "a JAX device"
-    if callable(settings.learning_rate):
-        facts["learning_rate"] = [float(settings.learning_rate(step)) for step in (0, 10, 100, 1000)]
-    facts |= {f"the loss's {name}": getattr(objective, name) for name in ("name", "n_outputs", "scope", "params")}
-    facts |= {"valid or folds": more, "the shape of a row of y": targets.y.shape[1:], "extras": sorted(targets.extras)}
-    facts |= {f"having {name}": getattr(targets, name) is not None for name in ("weight", "group", "group_weight")}
+    for name in ("name", "n_outputs", "scope", "params", "link"):
+        facts[f"the loss's {name}"] = getattr(objective, name)
+    facts |= {"having valid": valid is not None, "the number of folds": n_folds}
+    tables = {"": data} if valid is None else {"": data, " in valid": valid}
+    for where, table in tables.items():
+        facts |= {f"the shape of a row of y{where}": table.y.shape[1:], f"extras{where}": sorted(table.extras)}
+        for name in ("weight", "offset", "group", "group_weight"):
+            facts[f"having {name}{where}"] = getattr(table, name) is not None
     first, *others = cluster.gather({name: _described(value) for name, value in facts.items()})
     for rank, theirs in enumerate(others, 1):
         for name in first:
@@ -52,9 +46,40 @@ def require_agreement(cluster: Cluster, objective: Objective, settings: Settings
                     f"The processes disagree on {name}: process 0 has {first[name]:.200}, and process {rank} has "
                     f"{theirs[name]:.200}. Give every process the same loss, settings and kinds of column."
                 )
+    for where, table in tables.items():
+        _require_whole_groups(cluster, table, where)
+
+
+def _require_whole_groups(cluster: Cluster, data: Dataset, where: str) -> None:
     seen: set[Any] = set()
-    own = [] if data.group_ids is None else [data.group_ids[code] for code in np.unique(data.group)]
-    for ids in cluster.gather(own):
+    for ids in cluster.gather([] if data.group_ids is None else [data.group_ids[i] for i in np.unique(data.group)]):
         if shared := seen.intersection(ids):
-            raise ValueError(f"The group {min(shared, key=repr)!r} has rows in several processes. Keep it in one.")
+            group = min(shared, key=repr)
+            raise ValueError(f"The group {group!r}{where} has rows in several processes. Keep it in one.")
         seen.update(ids)
+
+
+def _described(value: Any) -> str:
+    """What can be compared of a setting: functions by name, arrays by their contents, and no object by its address."""
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(sorted(f'{key}: {_described(item)}' for key, item in value.items()))}}}"
+    if isinstance(value, list | tuple | set):
+        parts = map(_described, value)
+        return f"[{', '.join(sorted(parts) if isinstance(value, set) else parts)}]"
+    if isinstance(value, Model):
+        return _summary(value)
+    if isinstance(value, Metric):
+        return f"{value.name} with scope={value.scope}, maximize={value.maximize} and raw={value.raw}"
+    if callable(value):
+        return getattr(value, "name", None) or getattr(value, "__name__", "a function")
+    return re.sub(r" at 0x\w+", "", repr(np.asarray(value).tolist()))
+
+
+def _summary(model: Model) -> str:
+    """The last bits of its numbers are left out, in which the checkpoints of unlike machines may differ."""
+    forest, schema = model.forest, model.schema
+    checksum = zlib.crc32(repr((schema.names, schema.kinds, sorted(schema.categories.items()))).encode())
+    for array in (forest.left, forest.feature, forest.threshold, forest.missing_left, forest.category_words):
+        checksum = zlib.crc32(array.tobytes(), checksum)
+    size = sum(np.abs(numbers).sum() for numbers in (forest.value, model.base, *jax.tree.leaves(model.params)))
+    return f"{model.n_estimators} rounds with splits {checksum:08x} and values that sum to {size:.8g}"

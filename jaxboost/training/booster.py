@@ -297,7 +297,12 @@ class Booster:
         rate = float(self._schedule(iteration))
         if not 0 <= rate < np.inf:
             raise ValueError(f"The learning_rate schedule gave {rate} in round {iteration}; it must be at least 0.")
-        return rate
+        rates = self.job.engine.cluster.gather(rate) if callable(self.settings.learning_rate) else [rate]
+        if max(rates) > min(rates) * (1 + 1e-6):  # more than rounding
+            raise ValueError(
+                f"The processes disagree on learning_rate in round {iteration}: {rates}. Give all the same."
+            )
+        return rates[0]
 
     def _seed(self, iteration: int, position: int) -> int:
         seed = 0

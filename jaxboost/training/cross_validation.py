@@ -53,7 +53,7 @@ def cv(loss: Any, X: Any, y: Any = None, *, folds: Any = 5, **settings: Any) -> 
             kept = weighted_rows(data.targets)
             kept = np.arange(len(data)) if kept is None else kept
             splits = _splits(folds, data, kept, checked.random_state, objective(loss).scope == "group", cluster)
-            job = Job(loss, data, checked, cluster, validation=len(splits))
+            job = Job(loss, data, checked, cluster, n_folds=len(splits))
         with job.running():
             chosen, position = filled(job), np.full(len(data), -1)
             position[kept] = np.arange(len(kept))
@@ -77,13 +77,13 @@ def _splits(
     folds: Any, data: Dataset, kept: np.ndarray, seed: int, whole_groups: bool, cluster: Cluster
 ) -> list[Split]:
     targets = data.targets.take(kept)
-    most = max(cluster.gather(count_units(targets)))
+    n_units = cluster.gather(count_units(targets))
     if not isinstance(folds, Integral):
         return given_splits(folds, data, "folds", whole_groups)
-    if not 2 <= int(folds) <= most:
+    if not (most := sum(n_units)) >= int(folds) >= 2:
         raise ValueError(f"folds must be from 2 to the number of rows, groups or clusters ({most}), not {folds}.")
     fold = np.zeros(len(data), np.int64)  # no model learns from a row of weight 0, so any may predict it
-    fold[kept] = fold_of_rows(targets, int(folds), seed)
+    fold[kept] = fold_of_rows(targets, int(folds), seed, n_units, cluster.rank)
     return splits_of(fold, int(folds))
 
 

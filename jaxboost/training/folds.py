@@ -30,11 +30,12 @@ class Folds:
     def __init__(self, job: Job) -> None:
         self.job, self.n_rows, self.origin = job, count_rows(job), find_origin(job, job.rows)
         targets, cluster = job.rows.targets, job.engine.cluster
-        n_parts = min(10 if self.n_rows >= _MANY_ROWS else 5, sum(cluster.gather(count_units(targets))))
+        n_units = cluster.gather(count_units(targets))
+        n_parts = min(10 if self.n_rows >= _MANY_ROWS else 5, sum(n_units))
         self.is_calibrating = 1 < job.k <= FEW_OUTPUTS  # one of a few outputs is often a scale, which depends on it
         self._sizes: dict[int, int] = {}
         if n_parts > 1 and self.n_rows >= (_FEW_COUPLED_ROWS if job.loss.coupled else _FEW_ROWS):
-            self._fold = fold_of_rows(targets, n_parts, job.settings.random_state + cluster.rank)
+            self._fold = fold_of_rows(targets, n_parts, job.settings.random_state, n_units, cluster.rank)
             sizes = np.sum(cluster.gather(np.bincount(self._fold, minlength=n_parts)), axis=0)
             self._sizes = {fold: size for fold, size in enumerate(sizes) if 0 < size < self.n_rows}
 

@@ -50,12 +50,20 @@ def as_dataset(X: Any, y: Any) -> Dataset:
 class Job:
     """A loss, its settings and its training rows. Build it inside `programs.precise` and `Cluster.together`.
 
-    ``validation`` is what the processes must agree on about held-out rows.
+    The processes must agree on the kind of rows in ``valid``, and on the number of folds.
     """
 
-    def __init__(self, loss: Any, data: Dataset, settings: Settings, cluster: Cluster, validation: Any) -> None:
+    def __init__(
+        self,
+        loss: Any,
+        data: Dataset,
+        settings: Settings,
+        cluster: Cluster,
+        valid: Dataset | None = None,
+        n_folds: int = 0,
+    ) -> None:
         self.objective, self.settings, self.k = objective(loss), settings, objective(loss).n_outputs or 1
-        require_agreement(cluster, self.objective, settings, data, validation)
+        require_agreement(cluster, self.objective, settings, data, valid, n_folds)
         require_all_used(self.objective, settings.metrics, data.extras, settings.loss_kwargs)
         self.prior: Model | None = settings.init_model
         if self.prior is not None:
@@ -99,6 +107,7 @@ class Job:
 
     def validation(self, data: Dataset) -> Rows:
         """Other rows, binned like the training rows."""
+        data.require_rows(self.engine.cluster.gather, "valid")
         ours, theirs = self.rows.targets, data.targets
         if ours.y.shape[1:] != theirs.y.shape[1:]:
             raise ValueError(f"y has shape {theirs.y.shape} in valid, but {ours.y.shape} in the training data.")

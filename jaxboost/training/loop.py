@@ -118,12 +118,12 @@ class Loop:
         stacked = [jax.tree.map(lambda *rounds: np.stack(rounds), *rounds) for rounds in by_booster]
         params = jax.tree.map(lambda *members: np.mean(members, axis=0), *stacked)
         base = np.mean([booster.origin.base for booster in boosters], axis=0)
-        if not alone:
-            leaves, structure = jax.tree.flatten((forest, base, params))
-            forest, base, params = jax.tree.unflatten(structure, job.engine.cluster.agreed(leaves))
         if prior is not None:
             forest, base = Forest.concatenate([prior.forest, forest]), prior.base
             params = jax.tree.map(lambda old, new: np.concatenate([old, new[1:]]), prior.params, params)
+        if not alone:
+            leaves, structure = jax.tree.flatten((forest, base, params))
+            forest, base, params = jax.tree.unflatten(structure, job.engine.cluster.agreed(leaves))
         return Model(
             forest=forest,
             schema=job.schema,

@@ -30,20 +30,22 @@ def _units(targets: Targets) -> np.ndarray:
     return first.argsort().argsort()[codes]
 
 
-def fold_of_rows(targets: Targets, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Clusters and groups stay whole; other rows are spread evenly by their y."""
-    rng = np.random.default_rng(seed)
+def fold_of_rows(targets: Targets, n_folds: int, seed: int, n_units: list[int], rank: int) -> np.ndarray:
+    """Each row's fold. Clusters and groups stay whole; other rows are spread evenly by their y.
+
+    ``n_units`` is `count_units` in every process, and ``rank`` the place of this one.
+    """
+    rng = np.random.default_rng(seed + rank)
     if targets.cluster is None:
-        units, balance = (
-            np.arange(len(targets)),
-            targets.first_y,
-        )
+        units, balance = np.arange(len(targets)), targets.first_y
     else:
         units = _units(targets)
         balance = -np.bincount(units)
     shuffled = rng.permutation(len(balance))
     order = shuffled[np.argsort(balance[shuffled], kind="stable")]
     deals = rng.permuted(np.tile(np.arange(n_folds), (len(order) // n_folds + 1, 1)), axis=1)
+    if len(n_units) > 1:  # the deal that is cut short goes on where that of the process before it ended
+        deals[-1] = (sum(n_units[:rank]) + np.arange(n_folds)) % n_folds
     fold = np.empty(len(order), np.int64)
     fold[order] = deals.ravel()[: len(order)]
     return fold[units]
@@ -56,6 +58,8 @@ def splits_of(fold: np.ndarray, n_splits: int) -> list[Split]:
 def given_splits(source: Any, data: Dataset, setting: str, whole_groups: bool) -> list[Split]:
     """The splits of a scikit-learn splitter, or index pairs, checked."""
     if hasattr(source, "split") and not isinstance(source, str):
+        if not len(data):  # an empty shard, which a splitter would refuse
+            return splits_of(np.empty(0), source.get_n_splits(data.X, data.y, data.cluster))
         source = source.split(data.X, data.y, data.cluster)
     if not isinstance(source, Iterable) or isinstance(source, str):
         raise TypeError(f"{setting} must be a number, a scikit-learn splitter or index pairs, but it is {source!r}.")

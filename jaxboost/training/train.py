@@ -34,7 +34,7 @@ def train(loss: Any, X: Any, y: Any = None, *, valid: Any = None, **settings: An
         with programs.precise():
             checked = Settings.of(settings)
             data, valid = _with_validation(as_dataset(X, y), valid, whole_groups=objective(loss).scope == "group")
-            job = Job(loss, data, checked, cluster, validation=valid is not None)
+            job = Job(loss, data, checked, cluster, valid)
             held = None if valid is None else job.validation(valid)
         with job.running():
             chosen = filled(job)

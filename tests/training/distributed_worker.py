@@ -13,9 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import KFold
 
 import jaxboost as jb
 from jaxboost.cluster import Processes
+from jaxboost.sklearn import JaxBoostClassifier, JaxBoostRegressor
 from jaxboost.training.booster import Booster
 
 EXCHANGED = [
@@ -92,6 +94,14 @@ def fit(name, rows, **more):
     return jb.train(loss, data, **{"n_estimators": 20, "n_jobs": 1, "device": device, **settings, **more})
 
 
+def classifier(rows, **more):
+    """The first shard of two has one class."""
+    frame, y, _ = problem()
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [2, 21])]
+    estimator = JaxBoostClassifier(n_estimators=5, class_weight="balanced", **more)
+    return estimator.fit(frame.iloc[rows], labels[rows])
+
+
 def shard(rank, size):
     cuts = {2: [0, 1500, 6000], 3: [0, 4000, 4000, 6000]}[size]
     return slice(cuts[rank], cuts[rank + 1])
@@ -112,6 +122,24 @@ def train_all(rank, size, folder):
             lambda pred, y: off * l1(pred, y), frame.iloc[rows], y[rows], n_estimators=9, distributed=True
         )
     models["unlike"] = unlike
+    sites = jb.Dataset(frame.iloc[rows], y[rows], cluster=problem()[2][rows])
+    models["cv by site"] = jb.cv(squared, sites, folds=12, n_estimators=1, distributed=True).models[11]
+    models["splitter"] = fit("squared", rows, distributed=True, valid=KFold(3), n_estimators=2)
+    models["classes"] = classifier(rows, distributed=True).model_
+    awkward = {  # settings that are hard to compare
+        "learning_rate": [0.3, 0.2].__getitem__,
+        "monotone_constraints": {"b": 1, 0: 0},
+        "loss_kwargs": {"thing": object()},
+    }
+    columns = frame.columns[:: -1 if rank else 1]
+    models["awkward"] = jb.train(
+        lambda pred, y, thing: (pred - y) ** 2,
+        frame.iloc[rows][columns],
+        y[rows],
+        n_estimators=2,
+        distributed=True,
+        **awkward,
+    )
     return {name: (model.predict(frame), model.history) for name, model in models.items()}, exchanges(rank, size)
 
 
@@ -125,7 +153,17 @@ def fail_on_one(rank, size, folder):
     def schedule(iteration):
         return -1.0 if odd and iteration == 3 else 0.1
 
+    ranked, scale = jb.Dataset(frame, y, group=group), {"weight": y**2} if odd else {}
+    earlier = jb.train(squared, *problem()[:2], n_estimators=2, learning_rate=0.1 + odd)
     cases = {
+        "dataset": (squared, jb.Dataset(frame, y, weight=np.full(len(y), 1 - 2 * odd)), None, {}),
+        "offset": (squared, jb.Dataset(frame, y, offset=y if odd else None), None, {}),
+        "init_model": (squared, frame, y, {"init_model": earlier}),
+        "rates": (squared, frame, y, {"learning_rate": lambda iteration: 0.1 + odd * iteration}),
+        "metric": (squared, frame, y, {"metrics": jb.metric(worst, maximize=odd)}),
+        "valid group": (centred, ranked, None, {"valid": jb.Dataset(frame, y, group=group % 2)}),
+        "valid weight": (squared, frame, y, {"valid": jb.Dataset(frame, y, **scale)}),
+        "valid empty": (squared, frame, y, {"valid": (frame[:0], y[:0])}),
         "nan": (squared, frame, np.where(odd, np.nan, y), {}),
         "columns": (squared, frame.rename(columns={"a": "z"} if odd else {}), y, {}),
         "setting": (squared, frame, y, {"max_depth": 3 + odd}),
@@ -142,7 +180,11 @@ def fail_on_one(rank, size, folder):
         try:
             jb.train(loss, features, targets, n_estimators=5, distributed=True, **settings)
         except Exception as error:
-            messages[name] = str(error)
+            messages[name] = repr(error)
+    try:
+        JaxBoostRegressor(distributed=True).fit(frame, None if odd else y)
+    except ValueError as error:
+        messages["estimator"] = str(error)
     return messages | {"interrupted": interrupted(frame, y, odd)}
 
 

@@ -63,6 +63,8 @@ def test_processes_agree_with_each_other_and_with_one(size, tmp_path):
     errors = np.abs(first["squared"][0] - worker.problem()[1])
     assert first["squared"][1]["train"]["worst"][-1] == pytest.approx(errors.max())
     assert first["squared"][1]["train"]["l1"][-1] == pytest.approx(errors.mean())
+    expected = worker.classifier(slice(None)).model_.history["train"]["loss"]
+    assert first["classes"][1]["train"]["loss"] == pytest.approx(expected, rel=0.005)
     for own in exchanges:
         for (n, dtype), (total, gathered, agreed) in zip(worker.EXCHANGED, own, strict=True):
             np.testing.assert_array_equal(total, sum(worker.numbers(n, dtype, rank) for rank in range(size)))
@@ -72,6 +74,15 @@ def test_processes_agree_with_each_other_and_with_one(size, tmp_path):
 
 def test_an_error_on_one_process_is_raised_on_all(tmp_path):
     words = {
+        "dataset": "weight",
+        "offset": "having offset",
+        "init_model": "disagree on init_model",
+        "rates": "learning_rate in round 1",
+        "metric": "maximize=True",
+        "valid group": "in valid has rows in several",
+        "valid weight": "having weight in valid",
+        "valid empty": "valid has no rows",
+        "estimator": "y is None",
         "nan": "NaN",
         "columns": "'z'",
         "setting": "max_depth",
@@ -87,6 +98,7 @@ def test_an_error_on_one_process_is_raised_on_all(tmp_path):
     for name, word in words.items():
         assert word in first[name]
         assert word in second[name]
+    assert first["callback"].startswith("OSError")
     assert first["interrupted"] == second["interrupted"]
     assert first["interrupted"][0] == 3
 
