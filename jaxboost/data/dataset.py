@@ -54,7 +54,7 @@ class Dataset:
     extras = _target("extras", "The extra columns, by name.")
     group = _target("group", "Each row's position in `group_ids`, or None.")
     group_weight = _target("group_weight", "The weight of each row's group, or None.")
-    cluster = _target("cluster", "A code for each row's cluster, or None.")
+    cluster = _target("cluster", "Each row's position in `cluster_ids`, or None.")
 
     def __init__(
         self,
@@ -72,6 +72,7 @@ class Dataset:
         self._binned: dict[Any, tuple[Schema, Bins]] = {}
         self._last_like: tuple[Schema, Bins] | None = None
         self.group_ids: list[Level] | None = None
+        self.cluster_ids: list[Level] | None = None
         is_shard = "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
         try:
             n = self._table.shape[0]
@@ -81,6 +82,9 @@ class Dataset:
                 if self.group_ids is None:
                     raise ValueError("group_weight was given without group. Pass each row's group id as group.")
                 group_weight = columns.read_group_weight(group_weight, group, self.group_ids)
+            cluster, self.cluster_ids = (
+                (group, self.group_ids) if cluster is None else columns.read_ids(cluster, "cluster", n)
+            )
             self.targets = Targets(
                 y=columns.read_y(y, n),
                 weight=columns.read_weight(weight, n),
@@ -88,7 +92,7 @@ class Dataset:
                 extras=columns.read_extras(extras, n),
                 group=group,
                 group_weight=group_weight,
-                cluster=group if cluster is None else columns.read_ids(cluster, "cluster", n)[0],
+                cluster=cluster,
             )
         except (TypeError, ValueError) as error:
             if not is_shard:

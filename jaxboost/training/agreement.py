@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxboost.cluster import Cluster
 from jaxboost.data.dataset import Dataset
+from jaxboost.data.values import Level
 from jaxboost.model.model import Model
 from jaxboost.objectives.spec import Metric, Objective
 from jaxboost.training.settings import Settings
@@ -36,7 +37,7 @@ def require_agreement(
     tables = {"": data} if valid is None else {"": data, " in valid": valid}
     for where, table in tables.items():
         facts |= {f"the shape of a row of y{where}": table.y.shape[1:], f"extras{where}": sorted(table.extras)}
-        for name in ("weight", "offset", "group", "group_weight"):
+        for name in ("weight", "offset", "group", "group_weight", "cluster"):
             facts[f"having {name}{where}"] = getattr(table, name) is not None
     first, *others = cluster.gather({name: _described(value) for name, value in facts.items()})
     for rank, theirs in enumerate(others, 1):
@@ -47,16 +48,18 @@ def require_agreement(
                     f"{theirs[name]:.200}. Give every process the same loss, settings and kinds of column."
                 )
     for where, table in tables.items():
-        _require_whole_groups(cluster, table, where)
+        _require_unsplit(cluster, table.group, table.group_ids, "group", where)
+    if any(cluster.gather(data.cluster_ids is not data.group_ids)):  # each process deals its own clusters to the folds
+        _require_unsplit(cluster, data.cluster, data.cluster_ids, "cluster")
 
 
-def _require_whole_groups(cluster: Cluster, data: Dataset, where: str) -> None:
-    seen: set[Any] = set()
-    for ids in cluster.gather([] if data.group_ids is None else [data.group_ids[i] for i in np.unique(data.group)]):
-        if shared := seen.intersection(ids):
-            group = min(shared, key=repr)
-            raise ValueError(f"The group {group!r}{where} has rows in several processes. Keep it in one.")
-        seen.update(ids)
+def _require_unsplit(cluster: Cluster, codes: Any, ids: list[Level] | None, kind: str, where: str = "") -> None:
+    seen: set[Level] = set()
+    for theirs in cluster.gather([] if ids is None else [ids[code] for code in np.unique(codes)]):
+        if shared := seen.intersection(theirs):
+            example = min(shared, key=repr)
+            raise ValueError(f"The {kind} {example!r}{where} has rows in several processes. Keep it in one.")
+        seen.update(theirs)
 
 
 def _described(value: Any) -> str:

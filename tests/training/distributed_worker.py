@@ -173,6 +173,8 @@ def fail_on_one(rank, size, folder):
         "schedule": (squared, frame, y, {"learning_rate": schedule}),
         "constant": (lambda pred, y: (pred - y - odd) ** 2, frame, y, {}),
         "group": (centred, jb.Dataset(frame, y, group=group % 2), None, {}),
+        "cluster": (squared, jb.Dataset(frame, y, cluster=frame.c), None, {}),
+        "no cluster": (squared, jb.Dataset(frame, y, cluster=group if odd else None), None, {}),
         "all": (jb.objective(lambda pred, y: jnp.mean((pred - y) ** 2), scope="all"), frame, y, {}),
     }
     messages = {}

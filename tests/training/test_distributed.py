@@ -92,6 +92,8 @@ def test_an_error_on_one_process_is_raised_on_all(tmp_path):
         "schedule": "-1.0 in round 3",
         "constant": "other values in process 1",
         "group": "several processes",
+        "cluster": "The cluster 'p' has rows in several",
+        "no cluster": "having cluster",
         "all": 'scope="all"',
     }
     first, second = results("fail_on_one", 2, tmp_path)
