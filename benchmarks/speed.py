@@ -3,6 +3,7 @@
 python benchmarks/speed.py [TASK | predict ...] [--peers NAME,NAME] [--threads N]
 
 Binning is timed; compiling is not. With several outputs, our time is that to reach the peer's held-out loss.
+A noisy machine changes its pace within a race, so we and the closest peer then run again, in turns.
 """
 
 import argparse
@@ -26,6 +27,14 @@ def timed(work, seconds=3.0):
     return result, min(times)
 
 
+def in_turns(ours, theirs, seconds=30.0):
+    """Both times in each of three to nine turns."""
+    turns = []
+    while len(turns) < 3 or (len(turns) < 9 and np.sum(turns) < seconds):
+        turns.append([timed(work, 0.3)[1] for work in (ours, theirs)])
+    return np.array(turns).T
+
+
 def fitted_peers(task, names):
     for name in names:
         try:
@@ -42,22 +51,22 @@ def race(label, task, goal, names):
         long = jaxboost_model(replace(task, rounds=6 * task.rounds))
         curve = np.array([task.score(stage) for stage in long.staged_predict(task.X_test)])
     for name, predict, seconds in fitted_peers(task, names):
-        theirs, needed = task.score(predict(task.X_test)), ours
-        if task.outputs:
-            reached = np.flatnonzero(curve <= theirs)
-            needed = (
-                timed(partial(jaxboost_model, replace(task, rounds=int(reached[0]) + 1)), 1.0)[1]
-                if len(reached)
-                else np.inf
-            )
-        rows.append((seconds / needed, name, seconds, needed, theirs))
-    ratio, name, seconds, needed, _ = min(rows)
-    quality = "".join(f"{loss / row[4]:.3f}" for row in rows if row[1] == "XGBoost")
-    others = ", ".join(f"{row[1]} {row[0]:.1f}" for row in sorted(rows)[1:])
-    print(
-        f"| {label} | {needed:.2f} | {name} {seconds:.2f} | **{ratio:.1f}** | {goal} | {quality} | {others} |",
-        flush=True,
-    )
+        theirs, fit, needed = task.score(predict(task.X_test)), partial(jaxboost_model, task), ours
+        if task.outputs and curve.min() <= theirs:
+            fit = partial(jaxboost_model, replace(task, rounds=int(np.argmax(curve <= theirs)) + 1))
+            needed = timed(fit, 1.0)[1]
+        elif task.outputs:
+            needed = np.inf
+        rows.append((seconds / needed, name, theirs, fit))
+    (ratio, name, _, fit), *further = sorted(rows)
+    if not ratio:
+        return print(f"| {label} | never reaches the loss of {name} |")
+    own, peer = in_turns(fit, partial(PEERS[name], task))
+    ratios = "**{1:.1f}** ({0:.1f} to {2:.1f})".format(*np.quantile(peer / own, [0, 0.5, 1]))
+    quality = "".join(f"{loss / row[2]:.3f}" for row in rows if row[1] == "XGBoost")
+    others = ", ".join(f"{row[1]} {row[0]:.1f}" for row in further)
+    times = f"{np.median(own):.2f} | {name} {np.median(peer):.2f}"
+    print(f"| {label} | {times} | {ratios} | {goal} | {quality} | {others} |", flush=True)
 
 
 def race_prediction(names, threads):
