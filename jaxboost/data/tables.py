@@ -100,14 +100,17 @@ def as_array(data: Any, what: str) -> np.ndarray:
     return np.array(data, object) if array.dtype.kind in "US" and not isinstance(data, np.ndarray) else array
 
 
-def read_table(X: Any, wanted: Sequence[str] | None = None) -> Table:
-    """Read ``X``; if its columns have names, only the ``wanted`` ones, in that order."""
+def read_table(X: Any, wanted: Sequence[str] | None = None, for_matrix: bool = False) -> Table:
+    """Read ``X``; if its columns have names, only the ``wanted`` ones, in that order.
+
+    ``for_matrix`` lets pandas join columns of one float type. It often holds them as one matrix, and copies nothing.
+    """
     if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
         names = X.dtype.names
         fields = [names[j] for j in locate(names, wanted, "X")]
         return Table(tuple(fields), _checked_shape((len(X), len(fields))), _read_all([X[f] for f in fields], fields))
     if (frame := as_frame(X, "X")) is not None:
-        return _read_frame(frame, wanted)
+        return _read_frame(frame, wanted, for_matrix)
     if is_sparse(X):
         return Table(None, _checked_shape(X.shape), _canonical(X))
     array = as_array(X, "X")
@@ -131,7 +134,7 @@ def _read_all(columns: Iterable[Any], names: Iterable[Any]) -> list[Column]:
     return [read_series(series, f"column {name!r} of X") for series, name in zip(columns, names, strict=True)]
 
 
-def _read_frame(frame: Any, wanted: Sequence[str] | None) -> Table:
+def _read_frame(frame: Any, wanted: Sequence[str] | None, for_matrix: bool) -> Table:
     names = column_names(frame)
     positions = locate(names, wanted, "X")
     names, shape = tuple(names[j] for j in positions), _checked_shape((len(frame), len(positions)))
@@ -140,6 +143,8 @@ def _read_frame(frame: Any, wanted: Sequence[str] | None) -> Table:
         positions, dtypes = range(len(names)), set(frame.dtypes.tolist())
         if all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
             return Table(names, shape, _canonical(frame.sparse.to_coo()))
+        if for_matrix and dtypes in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+            return Table(names, shape, frame.to_numpy())
     return Table(names, shape, _read_all(frame_series(frame, positions), names))
 
 

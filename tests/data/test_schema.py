@@ -192,6 +192,18 @@ def test_arrays_are_not_copied_or_widened():
     assert schema.encode(np.ones((0, 3))).shape == (0, 3)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_frame_of_floats_is_read_in_place_and_by_name(dtype, order):
+    values = np.array(10 * np.random.default_rng(0).integers(3, size=(50, 3)), dtype, order=order)
+    values[::7, 1] = np.nan
+    frame = pd.DataFrame(values, columns=list("abc"), copy=False)
+    assert np.shares_memory(schema_of(frame).encode(frame), values)
+    for X in frame, frame[list("cba")], frame.assign(d="text")[list("bdac")], pd.DataFrame(dict(frame)):
+        assert_array_equal(schema_of(frame).encode(X), values, strict=True)
+        assert_array_equal(schema_of(frame, ["b"]).encode(X), values / [1, 10, 1])
+
+
 @pytest.mark.parametrize(
     "X",
     [
