@@ -91,7 +91,7 @@ class Schema:
             return X
         if (rows := self._few_rows(X)) is not None:
             return np.array([self._encode_row(row) for row in rows], np.float64)
-        encoded = self.encode_lazily(read_table(X, self.names, for_matrix=True))
+        encoded = self.encode_lazily(read_table(X, self.names, for_matrix=self._all_numeric))
         if isinstance(encoded, list):
             dtype = np.result_type(*{feature.dtype for feature in encoded})
             matrix = np.empty((len(encoded), len(encoded[0].values)), dtype)
